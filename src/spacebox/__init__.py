@@ -1,0 +1,3 @@
+"""Self-hosted, disposable Linux machines for AI agents."""
+
+__version__ = "0.1.0"

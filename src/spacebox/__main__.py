@@ -1,0 +1,5 @@
+"""`python -m spacebox`."""
+
+from spacebox.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The agent: the first process of every guest. Standard library only, and quick to import."""

@@ -1,0 +1,49 @@
+"""Looks users up in the guest's own files; the agent's libc must not load the guest's NSS modules."""
+
+import os
+
+from spacebox.guest.refusal import Refusal
+
+_FILE_BYTES = 4 * 1024 * 1024
+
+
+class Account:
+    def __init__(self, name: str, uid: int, gid: int, groups: list[int], home: str) -> None:
+        self.name = name
+        self.uid = uid
+        self.gid = gid
+        self.groups = groups
+        self.home = home
+
+
+ROOT = Account("root", 0, 0, [0], "/")
+
+
+def _rows(path: str, fields: int) -> list[list[str]]:
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return []
+    try:
+        text = os.fsdecode(os.read(fd, min(os.fstat(fd).st_size, _FILE_BYTES)))
+    finally:
+        os.close(fd)
+    rows = (line.split(":") for line in text.split("\n"))
+    return [row for row in rows if len(row) >= fields and _is_id(row[2])]
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and int(text) < 2**32 - 1
+
+
+def find(user: str) -> Account:
+    """By name or by number. A number needs no entry, and neither does root."""
+    for name, _, uid, gid, _, home, *_ in _rows("/etc/passwd", 7):
+        if user in (name, uid) and _is_id(gid):
+            others = [int(row[2]) for row in _rows("/etc/group", 4) if name in row[3].split(",")]
+            return Account(name, int(uid), int(gid), [int(gid), *others], home or "/")
+    if user == "root":
+        return ROOT
+    if _is_id(user):
+        return Account(user, int(user), int(user), [int(user)], "/")
+    raise Refusal("invalid_request", f"the sandbox has no user {user!r}")

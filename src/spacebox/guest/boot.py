@@ -1,0 +1,40 @@
+"""Turns the read-only template into the guest's writable root."""
+
+import os
+import socket
+
+from spacebox.guest import linux
+from spacebox.wire.frames import HOST_ADDRESS
+
+BASE = "/.spacebox"
+BOOT_FILE = f"{BASE}/boot/boot.json"
+RUN = f"{BASE}/run"
+HOSTNAME = "spacebox"
+
+_DISK = f"{BASE}/disk"
+_CARRIED_OVER = ("/proc", "/dev", "/sys", "/volumes", f"{BASE}/interpreter", f"{BASE}/agent")
+_FILES = {
+    "/etc/hostname": f"{HOSTNAME}\n",
+    "/etc/hosts": f"127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t{HOSTNAME}\n",
+    "/etc/resolv.conf": f"nameserver {HOST_ADDRESS}\n",
+}
+
+
+def enter_root() -> None:
+    """The boot file stays behind in the old root, out of every process's reach."""
+    upper, work, root = (f"{_DISK}/{name}" for name in ("upper", "work", "root"))
+    os.umask(0o022)
+    for folder in (upper, work, root):
+        os.mkdir(folder)
+    linux.mount("overlay", root, "overlay", options=f"lowerdir=/,upperdir={upper},workdir={work}")
+    for path in _CARRIED_OVER:
+        linux.mount(path, root + path, flags=linux.MS_BIND | linux.MS_REC)
+    linux.mount("tmpfs", root + RUN, "tmpfs", options="mode=0755,size=64k")
+    linux.pivot_to(root)
+    socket.sethostname(HOSTNAME)
+    os.makedirs("/etc", exist_ok=True)
+    for path, content in _FILES.items():
+        if os.path.lexists(path):
+            os.unlink(path)
+        with open(path, "xb") as file:
+            file.write(content.encode())

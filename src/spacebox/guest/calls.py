@@ -1,0 +1,143 @@
+"""The calls that the host can make: one connection each."""
+
+import json
+import os
+import socket
+import time
+from _operator import _compare_digest
+
+from spacebox.guest import sudo
+from spacebox.guest.link import Link, message
+from spacebox.guest.refusal import Refusal
+from spacebox.guest.table import Table
+from spacebox.wire import frames
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spacebox.guest.command import Command, Json
+
+_PAGE_BYTES = 2 * 1024 * 1024
+
+
+class Agent:
+    def __init__(self, boot: "Json") -> None:
+        self.table = Table(boot["output_bytes"], boot["max_processes"])
+        self._key: bytes = boot["key"].encode()
+        self._sudo_stand_in: bool = boot["sudo_stand_in"]
+        self._sets_clock: bool = boot["sets_clock"]
+        self._defaults: Json = {}
+
+    def serve(self, sock: socket.socket) -> None:
+        link = Link(sock)
+        with sock:
+            try:
+                if not _compare_digest(link.receive(frames.KEY, frames.KEY_BYTES), self._key):
+                    return
+                request = link.receive_json(frames.REQUEST)
+                try:
+                    handler = getattr(self, f"call_{request['call']}", None)
+                    if handler is None:
+                        raise Refusal("failed_precondition", "this sandbox's agent is too old for that")
+                    if (reply := handler(request, link)) is not None:
+                        link.send(frames.OK, reply)
+                except Refusal as refusal:
+                    link.send(frames.ERROR, {"code": refusal.code, "message": refusal.message})
+            except OSError:
+                return
+
+    def call_ping(self, request: "Json", link: Link) -> "Json":
+        return {"version": frames.VERSION}
+
+    def call_bind(self, request: "Json", link: Link) -> "Json":
+        self._key = request["key"].encode()
+        self._defaults = request["defaults"]
+        # gVisor follows the host's clock by itself, and refuses to set it.
+        if self._sets_clock:
+            time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        try:
+            fd = os.open("/dev/urandom", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            pass  # root removed it, which must not keep the sandbox from waking
+        else:
+            os.write(fd, bytes.fromhex(request["entropy"]))
+            os.close(fd)
+        if self._sudo_stand_in and self._defaults["sudo"]:
+            self._sudo_stand_in = False
+            sudo.offer(self._defaults["user"], self.table)
+        return {"version": frames.VERSION}
+
+    def call_free_memory(self, request: "Json", link: Link) -> "Json":
+        self.table.free_memory(request["excess"])
+        return {}
+
+    def call_list(self, request: "Json", link: Link) -> "Json":
+        running = [c for c, _ in self.table.alive() if c.exit is None and c.id > request["after"]]
+        page: list[Json] = []
+        size = 0
+        for command in sorted(running, key=lambda command: command.id)[: request["limit"]]:
+            if size > _PAGE_BYTES:
+                break
+            page.append(command.describe())
+            size += len(json.dumps(page[-1]))
+        return {"processes": page, "more": len(page) < len(running)}
+
+    def _process(self, request: "Json") -> "Command":
+        command = self.table.find(request["id"])
+        if command.refusal:
+            raise Refusal("unknown_process", "the process never started")
+        return command
+
+    def call_get(self, request: "Json", link: Link) -> "Json":
+        return self._process(request).describe()
+
+    def call_signal(self, request: "Json", link: Link) -> "Json":
+        self._process(request).signal(request["signal"])
+        return {}
+
+    def call_resize(self, request: "Json", link: Link) -> "Json":
+        self._process(request).stdio.resize(request["cols"], request["rows"])
+        return {}
+
+    def call_close_input(self, request: "Json", link: Link) -> "Json":
+        self._process(request).stdio.close_input()
+        return {}
+
+    def call_input(self, request: "Json", link: Link) -> None:
+        """Each write carries its offset, so one that is sent again after a broken connection is harmless."""
+        command = self._process(request)
+        link.send(frames.OK, {})
+        while True:
+            payload = link.receive(frames.INPUT)
+            (offset,) = frames.SEQ.unpack_from(payload)
+            while not command.feed(request["writer"], offset, payload[frames.SEQ.size :]):
+                link.socket.sendall(frames.pack(frames.HEARTBEAT))
+            link.send(frames.OK, {})
+
+    def call_detach(self, request: "Json", link: Link) -> "Json":
+        self._process(request).log.detach(request["reader"])
+        return {}
+
+    def call_attach(self, request: "Json", link: Link) -> None:
+        """With `start`, it starts the command first, and no output can slip past the reader."""
+        name, after = request["reader"], request["after"]
+        reader = None
+        if request.get("start"):
+            reader = self.table.start(request["id"], request["start"], self._defaults, name)
+        command = self.table.find(request["id"], request.get("patience", 0))
+        if command.refusal:
+            raise Refusal(command.refusal.code, command.refusal.message)
+        log = command.log
+        misplaced = after > (0 if reader else log.last_seq)
+        reader = reader or log.attach(name, 0 if misplaced else after)
+        try:
+            link.send(frames.OK, {"pid": command.pid, "after": reader.seq, "misplaced": misplaced})
+            ended = False
+            while not ended:
+                batch, ended = log.read(name, reader, frames.HEARTBEAT_SECONDS)
+                if ended:
+                    batch += message(frames.EXIT, command.exit or {})
+                link.socket.sendall(batch or frames.pack(frames.HEARTBEAT))
+        except OSError:
+            log.hold(reader)
+        else:
+            log.detach(name, reader)

@@ -1,0 +1,57 @@
+"""The system calls that the agent needs and `os` lacks."""
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+MS_BIND = 0x1000
+MS_REC = 0x4000
+MNT_DETACH = 2
+CLONE_FS = 0x200
+
+_PIVOT_ROOT, _SETGROUPS, _SETRESUID, _SETRESGID = {
+    "x86_64": (155, 116, 117, 119),
+    "aarch64": (41, 159, 147, 149),
+}[os.uname().machine]
+
+
+def _check(result: int, what: str) -> None:
+    if result < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{what}: {os.strerror(number)}")
+
+
+def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
+    result = _libc.mount(source.encode(), target.encode(), kind.encode(), ctypes.c_ulong(flags), options.encode())
+    _check(result, f"mount {target}")
+
+
+def pivot_to(root: str) -> None:
+    os.chdir(root)
+    _check(_libc.syscall(_PIVOT_ROOT, b".", b"."), "pivot_root")
+    _check(_libc.umount2(b".", MNT_DETACH), "umount")
+    os.chdir("/")
+
+
+def own_directory() -> None:
+    """Give this thread a working directory and umask of its own."""
+    _check(_libc.unshare(CLONE_FS), "unshare")
+
+
+def become(uid: int, gid: int, groups: list[int]) -> None:
+    """Change this thread's identity alone (libc's wrappers change every thread's), keeping the way back."""
+    _check(_libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups)), "setgroups")
+    _check(_libc.syscall(_SETRESGID, ctypes.c_uint(gid), ctypes.c_uint(gid), 0), "setresgid")
+    _check(_libc.syscall(_SETRESUID, ctypes.c_uint(uid), ctypes.c_uint(uid), 0), "setresuid")
+
+
+def become_root() -> None:
+    _check(_libc.syscall(_SETRESUID, 0, 0, 0), "setresuid")
+
+
+def task_count() -> int:
+    """Processes and threads in the whole guest."""
+    info = ctypes.create_string_buffer(128)
+    _check(_libc.sysinfo(info), "sysinfo")
+    return int.from_bytes(info.raw[80:82], "little")

@@ -1,0 +1,47 @@
+"""The agent's entry point."""
+
+import _thread
+import json
+import os
+import socket
+import time
+
+from spacebox.guest import boot, children, groups
+from spacebox.guest.calls import Agent
+from spacebox.wire import frames
+
+_STACK_BYTES = 512 * 1024
+
+
+def _accept_forever(listener: socket.socket, agent: Agent) -> None:
+    while True:
+        try:
+            sock, (address, _) = listener.accept()
+            if address != frames.HOST_ADDRESS:
+                sock.close()
+                continue
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            _thread.start_new_thread(agent.serve, (sock,))
+        except (OSError, RuntimeError):
+            time.sleep(0.05)  # out of descriptors or threads, for now
+
+
+def main() -> None:
+    with open(boot.BOOT_FILE, "rb") as file:
+        settings = json.loads(file.read())
+    listener = socket.socket()
+    listener.bind((frames.GUEST_ADDRESS, frames.AGENT_PORT))
+    listener.listen(1024)
+    boot.enter_root()
+    groups.mount(settings["cgroup_options"])
+    # Until here a traceback reaches the host's log. From here on, no guest may write to a host file.
+    null = os.open("/dev/null", os.O_RDWR)
+    for fd in (0, 1, 2):
+        os.dup2(null, fd)
+    os.close(null)
+    children.ignore_signals()
+    agent = Agent(settings)
+    _thread.stack_size(_STACK_BYTES)
+    _thread.start_new_thread(_accept_forever, (listener, agent))
+    _thread.start_new_thread(agent.table.patrol_forever, ())
+    children.reap_forever()

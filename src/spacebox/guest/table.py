@@ -1,0 +1,133 @@
+"""All the commands that the agent knows, and the limits that span them."""
+
+import _thread
+import threading
+import time
+
+from spacebox.guest import linux
+from spacebox.guest.command import TIMEOUT, Command
+from spacebox.guest.output import Budget, Log, Reader
+from spacebox.guest.refusal import Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spacebox.guest.command import Json
+    from spacebox.guest.groups import Group
+
+FINISHED_COMMANDS = 1024
+_FINISHED_WEIGHT = 4 * 1024 * 1024
+_PATROL_SECONDS = 1.0
+
+
+class Table:
+    def __init__(self, output_bytes: int, max_processes: int) -> None:
+        self._budget = Budget(output_bytes)
+        self._max_processes = max_processes
+        self._changed = threading.Condition()
+        self._commands: dict[str, Command] = {}
+        self._starting: set[str] = set()
+        self._alive: dict[str, Command] = {}
+        self._weight = 0
+        self._alarm = threading.Event()
+        self._next_patrol: float | None = None
+        self._enforcing = threading.Lock()
+
+    def start(self, process_id: str, spec: "Json", defaults: "Json", reader_name: str) -> Reader | None:
+        """Returns the command's first reader. A second start of one id does nothing."""
+        with self._changed:
+            if process_id in self._commands or process_id in self._starting:
+                return None
+            command = Command(process_id, spec, Log(self._budget))
+            self._starting.add(process_id)
+        reader = command.log.attach(reader_name, 0)
+        try:
+            self.enforce_process_limit()
+            command.start(spec, defaults, self.enforce_process_limit)
+        except Refusal as refusal:
+            command.refusal = refusal.with_traceback(None)
+        except OSError as error:
+            command.refusal = Refusal("internal", f"the command could not be started: {error}")
+        finally:
+            with self._changed:
+                self._starting.remove(process_id)
+                self._commands[process_id] = self._alive[process_id] = command
+                self._weight += command.weight
+                self._forget_oldest()
+                self._changed.notify_all()
+                due = self._next_patrol
+                if due is None or (command.deadline or due) < due:
+                    self._alarm.set()
+        if command.refusal:
+            command.log.detach(reader_name)
+        return reader
+
+    def _forget_oldest(self) -> None:
+        spare = len(self._commands) - len(self._alive) - FINISHED_COMMANDS
+        if spare <= 0 and self._weight <= _FINISHED_WEIGHT:
+            return
+        for command in list(self._commands.values()):
+            if command.id not in self._alive and command.log.discard():
+                del self._commands[command.id]
+                self._weight -= command.weight
+                spare -= 1
+            if spare <= 0 and self._weight <= _FINISHED_WEIGHT:
+                return
+
+    def find(self, process_id: str, patience: float = 0) -> Command:
+        """`patience` covers a start that another connection is about to ask for."""
+        with self._changed:
+            self._changed.wait_for(lambda: process_id in self._commands, patience)
+            self._changed.wait_for(lambda: process_id not in self._starting, 30)
+            if process_id not in self._commands:
+                raise Refusal("unknown_process", "the process was not found")
+            return self._commands[process_id]
+
+    def alive(self) -> "list[tuple[Command, Group]]":
+        """Commands of which any process is left, the ones that have exited included."""
+        with self._changed:
+            return [(command, group) for command in self._alive.values() if (group := command.group)]
+
+    def enforce_process_limit(self) -> None:
+        """RLIMIT_NPROC only makes forks fail; ending the greediest command leaves room for the next."""
+        if linux.task_count() < self._max_processes:
+            return
+        with self._enforcing:
+            counts = [(group.task_count(), command) for command, group in self.alive()]
+            if sum(count for count, _ in counts) < self._max_processes:
+                return
+            count, greediest = max(counts, key=lambda pair: pair[0])
+            # Where many small commands fill the sandbox, none is to blame, and the next one is refused.
+            if count > self._max_processes // 8:
+                greediest.kill("process_limit")
+
+    def free_memory(self, excess: int) -> None:
+        """End the largest commands until `excess` bytes are covered."""
+        alive = self.alive()
+        if len(alive) == 1:
+            alive[0][0].kill("out_of_memory")
+            return
+        sizes = [(group.resident_bytes(), command) for command, group in alive]
+        for size, command in sorted(sizes, key=lambda pair: -pair[0]):
+            if size:
+                command.kill("out_of_memory")
+            if (excess := excess - size) <= 0:
+                return
+
+    def patrol_forever(self) -> None:
+        """Timeouts and the process limit. It sleeps for good while no command is alive."""
+        while True:
+            with self._changed:
+                self._alarm.clear()
+                self._alive = {key: command for key, command in self._alive.items() if command.group}
+                times = [command.deadline for command in self._alive.values()]
+                now = time.monotonic()
+                due = min([now + _PATROL_SECONDS, *filter(None, times)]) if times else None
+                self._next_patrol = due
+            if self._alarm.wait(None if due is None else due - now):
+                continue
+            for command, _ in self.alive():
+                if (deadline := command.deadline) and deadline <= time.monotonic():
+                    command.deadline = None
+                    _thread.start_new_thread(command.kill, (TIMEOUT,))
+                command.release()
+            self.enforce_process_limit()

@@ -1,0 +1,1 @@
+"""This host as the invoking user sees it. Standard library only: it runs before the environment exists."""

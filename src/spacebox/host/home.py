@@ -1,0 +1,48 @@
+"""Where things are under SPACE_HOME."""
+
+import hashlib
+from pathlib import Path
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+        # The invoking user's.
+        self.credentials = root / "credentials"
+        self.operator_key = self.credentials / "operator.key"
+        self.tenant_key = self.credentials / "api.key"
+        self.console_password = self.credentials / "console-password"
+        self.added_packages = root / "added-packages.txt"
+        self.log = root / "server.log"
+
+        # Root's, for as long as a server runs.
+        self.run = root / "run"
+        self.server_lock = self.run / "server.lock"
+        self.setup_lock = self.run / "setup.lock"
+        self.server_socket = self.run / "server.sock"
+        self.worker_socket = self.run / "worker" / "worker.sock"
+
+        # Control's.
+        self.control = root / "control"
+        self.database = self.control / "spacebox.db"
+        self.master_key = self.control / "master.key"
+
+        # Root's.
+        self.worker = root / "worker"
+        self.installed = self.worker / "installed.json"
+        self.layers = self.worker / "layers"
+        self.programs = self.worker / "programs"
+        self.instances = self.worker / "instances"
+        self.snapshots = self.worker / "snapshots"
+        self.trials = self.worker / "trials"
+        self.bench = root / "bench"
+
+    @property
+    def id(self) -> str:
+        """Tells two homes on one host apart."""
+        return hashlib.sha256(bytes(self.root.resolve())).hexdigest()[:12]
+
+    @property
+    def made_by_spacebox(self) -> tuple[Path, ...]:
+        return (self.bench, self.worker, self.control, self.credentials, self.added_packages, self.log, self.run)

@@ -1,0 +1,58 @@
+"""A client's hold on this home's server: it gives the addresses, and keeps a temporary server alive."""
+
+import json
+import socket
+from contextlib import suppress
+
+from spacebox.host.files import short_path
+from spacebox.host.home import Home
+from spacebox.model.errors import unmet
+
+_WAIT_SECONDS = 120
+
+
+class Lease:
+    def __init__(self, sock: socket.socket, greeting: dict[str, str]) -> None:
+        self._socket = sock
+        self.api_url = greeting["api_url"]
+        self.data_plane_url = greeting["data_plane_url"]
+        self.temporary = bool(greeting["temporary"])
+
+    @classmethod
+    def take(cls, home: Home) -> "Lease | None":
+        """None if no server runs. One that is still starting is waited for."""
+        if not home.server_socket.exists():
+            return None
+        sock = socket.socket(socket.AF_UNIX)
+        sock.settimeout(_WAIT_SECONDS)
+        try:
+            with short_path(home.server_socket) as address:
+                sock.connect(address)
+            with sock.makefile("rb") as lines:
+                return cls(sock, json.loads(lines.readline()))
+        except (ConnectionError, FileNotFoundError, ValueError):
+            sock.close()
+            return None
+        except OSError as error:
+            sock.close()
+            raise unmet(f"cannot reach the server of {home.root}: {error}") from None
+
+    def _tell(self, **message: object) -> None:
+        with suppress(OSError):
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def discard_later(self, mark: str | None) -> None:
+        """Should this process die, the server deletes the sandboxes whose `spacebox.run` metadata is `mark`."""
+        self._tell(discard=mark)
+
+    def stop_server(self) -> None:
+        self._tell(stop=True)
+
+    def __enter__(self) -> "Lease":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # The server answers by closing: at once if it stays, and by exiting if this lease was its last reason.
+        with self._socket, suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+            self._socket.recv(1)

@@ -1,0 +1,259 @@
+"""Every setting, declared once: each is a SPACE_* variable and a key in SPACE_HOME/config.toml."""
+
+import difflib
+import math
+import os
+import pwd
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from spacebox.model import limits
+from spacebox.model.errors import excerpt, invalid
+from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName, Size
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        """Where a client on this host finds it."""
+        return f"http://{Address({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(self.host, self.host), self.port)}"
+
+
+def _address(text: str) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("HOST:PORT, such as 127.0.0.1:8080")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def _url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text, re.IGNORECASE):
+        raise ValueError("an address that starts with http:// or https://")
+    try:
+        urlsplit(text).port  # noqa: B018 (reading it checks it)
+    except ValueError:
+        raise ValueError("an address with a valid port") from None
+    return text.rstrip("/")
+
+
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("printable ASCII with no space")
+    return text
+
+
+def _password(text: str) -> str:
+    if len(text.encode(errors="replace")) > limits.PASSWORD_BYTES:
+        raise ValueError(f"at most {limits.PASSWORD_BYTES} bytes long")
+    return text
+
+
+def _whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,10}(\.0*)?", text) or not least <= float(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(float(text))
+
+    return parse
+
+
+def _positive(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not 0 < float(text) < math.inf:
+        raise ValueError("a number above zero, such as 8 or 1.5")
+    return float(text)
+
+
+def _choice(*names: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError("one of " + ", ".join(names))
+        return text.lower()
+
+    return parse
+
+
+def _fallback(text: str) -> RuntimeName:
+    return RUNTIME_SPELLINGS[_choice("gvisor", "gv")(text)]
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _cgroup_path(text: str) -> str:
+    if not text.startswith("/") or ".." in text.split("/"):
+        raise ValueError("a path in the cgroup tree that starts with /")
+    return text
+
+
+def _setting(default: T, parse: Callable[[str], T], meaning: str, *, secret: bool = False) -> T:
+    metadata = {"parse": parse, "meaning": meaning, "secret": secret}
+    return field(default=default, metadata=metadata, repr=not secret)
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path = _setting(Path("~/.local/share/spacebox"), _path, "All state. A variable only.")
+    cache: Path = _setting(
+        Path("~/.cache/spacebox"), _path, "Fetched programs and built templates. May be shared or deleted."
+    )
+    listen: Address = _setting(Address("127.0.0.1", 8080), _address, "Where the API listens.")
+    data_plane_listen: Address = _setting(Address("127.0.0.1", 8090), _address, "Where the data plane listens.")
+    console_password: str | None = _setting(
+        None, _password, "The password of `root@local`. Generated at first start if unset.", secret=True
+    )
+    api_url: str | None = _setting(None, _url, "For clients: the API, if it is not this home's server.")
+    data_plane_url: str | None = _setting(None, _url, "For clients: the data plane, if the API's origin is not it.")
+    api_token: str | None = _setting(None, _token, "For clients: the key, if it is not this home's.", secret=True)
+    template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
+    runtime_fallback: RuntimeName | None = _setting(
+        None, _fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
+    )
+    runsc: Path | None = _setting(None, _path, "The runsc to use. Else one from PATH, else Debian's.")
+    gvisor_platform: str = _setting(
+        "auto", _choice("auto", "systrap", "ptrace", "kvm"), "`auto`, `systrap`, `ptrace` or `kvm`."
+    )
+    debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
+    default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")
+    default_memory_mib: int = _setting(512, _whole(limits.MIN_MEMORY_MIB), "Its memory.")
+    default_disk_mib: int = _setting(4096, _whole(1), "Its disk.")
+    max_vcpu: int = _setting(32, _whole(1, 1024), "The most CPUs that a sandbox may ask for.")
+    max_memory_mib: int = _setting(8192, _whole(limits.MIN_MEMORY_MIB), "The most memory.")
+    max_disk_mib: int = _setting(131072, _whole(1), "The most disk.")
+    max_processes: int = _setting(512, _whole(16, 32768), "Processes and threads in one sandbox.")
+    max_open_files: int = _setting(8192, _whole(256, 1048576), "Open descriptors of one process in a sandbox.")
+    memory_overcommit: float = _setting(
+        8.0, _positive, "The sandboxes' summed memory may reach this multiple of the host's."
+    )
+    min_free_memory_mib: int = _setting(256, _whole(0), "Host memory that sandboxes must leave free.")
+    min_free_disk_mib: int = _setting(1024, _whole(0), "Disk under the home that sandboxes must leave free.")
+    cgroup_parent: str | None = _setting(
+        None, _cgroup_path, "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1."
+    )
+    control_uid: int | None = _setting(
+        None, _whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
+    )
+    log_level: str = _setting("info", _choice("debug", "info", "warning", "error"), "How much the server logs.")
+
+    @property
+    def default_size(self) -> Size:
+        return Size(self.default_vcpu, self.default_memory_mib, self.default_disk_mib)
+
+    @property
+    def largest_size(self) -> Size:
+        return Size(self.max_vcpu, self.max_memory_mib, self.max_disk_mib)
+
+    def as_text(self) -> dict[str, str]:
+        """What `parse` turns back into these settings."""
+        return {name: str(value) for name, value in vars(self).items() if value is not None}
+
+
+_FIELDS = {declared.name: declared for declared in fields(Settings)}
+
+
+def variable(name: str) -> str:
+    return f"SPACE_{name.upper()}"
+
+
+def parse(values: Mapping[str, str], origins: Mapping[str, str] | None = None) -> Settings:
+    parsed: dict[str, Any] = {}
+    for name, text in values.items():
+        metadata = _FIELDS[name].metadata
+        try:
+            if "\0" in text:
+                raise ValueError("free of NUL characters")
+            parsed[name] = metadata["parse"](text)
+        except ValueError as wanted:
+            got = "" if metadata["secret"] else f"; got {excerpt(text)}"
+            raise invalid(f"{(origins or {}).get(name, variable(name))} must be {wanted}{got}") from None
+    settings = Settings(**parsed)
+    for name in ("vcpu", "memory_mib", "disk_mib"):
+        if getattr(settings.default_size, name) > getattr(settings.largest_size, name):
+            raise invalid(f"{variable('default_' + name)} is above {variable('max_' + name)}")
+    return settings
+
+
+def invoking_user(environ: Mapping[str, str]) -> tuple[int, int]:
+    """Under `sudo spacebox ...`, the one who typed it."""
+    if os.geteuid() == 0 and environ.get("SUDO_UID", "").isdigit() and environ.get("SUDO_GID", "").isdigit():
+        return int(environ["SUDO_UID"]), int(environ["SUDO_GID"])
+    return os.getuid(), os.getgid()
+
+
+def _default_folders(environ: Mapping[str, str]) -> dict[str, str]:
+    uid, _ = invoking_user(environ)
+    own = uid == os.getuid()
+    home = (own and environ.get("HOME")) or pwd.getpwuid(uid).pw_dir
+    return {
+        "home": f"{(own and environ.get('XDG_DATA_HOME')) or home + '/.local/share'}/spacebox",
+        "cache": f"{(own and environ.get('XDG_CACHE_HOME')) or home + '/.cache'}/spacebox",
+    }
+
+
+def _suggestion(name: str, spell: Callable[[str], str]) -> str:
+    nearest = difflib.get_close_matches(name, _FIELDS, n=1)
+    return f"; did you mean {spell(nearest[0])}?" if nearest else ""
+
+
+def _read_file(path: Path) -> Iterable[tuple[str, str]]:
+    try:
+        data = path.read_bytes()
+        document = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise invalid(f"cannot read {path}: {error.strerror}. Is SPACE_HOME another user's?") from None
+    except ValueError as error:
+        raise invalid(f"{path} is not valid TOML in UTF-8: {error}") from None
+    seen = set()
+    for key, value in document.items():
+        name = key.strip().lower().replace("-", "_").removeprefix("space_")
+        if isinstance(value, dict | list):
+            raise invalid(f"{excerpt(key)} in {path} must be one value at the top level, not a table or list")
+        if name == "home":
+            raise invalid(f"{path} cannot set home, which says where that file is; set SPACE_HOME")
+        if name not in _FIELDS:
+            raise invalid(f"{path} has an unknown setting {excerpt(key)}{_suggestion(name, str)}")
+        if name in seen:
+            raise invalid(f"{path} sets {name} twice")
+        seen.add(name)
+        text = str(value)
+        if _FIELDS[name].metadata["parse"] is _path and text.strip():
+            text = str(path.parent / os.path.expanduser(text.strip()))
+        yield name, text
+
+
+def load(environ: Mapping[str, str], warn: Callable[[str], None] = lambda _: None) -> Settings:
+    """A variable wins over the file, and an empty value counts as unset."""
+    values = _default_folders(environ)
+    origins: dict[str, str] = {}
+
+    def take(name: str, text: str, origin: str) -> None:
+        if text.strip():
+            values[name] = text.rstrip("\r\n") if name == "console_password" else text.strip()
+            origins[name] = origin
+
+    config = _path(environ.get("SPACE_HOME", "").strip() or values["home"]) / "config.toml"
+    for name, text in _read_file(config):
+        take(name, text, f"{name} in {config}")
+    for key, text in environ.items():
+        name = key.removeprefix("SPACE_").lower()
+        if key.startswith("SPACE_") and name in _FIELDS:
+            take(name, text, key)
+        elif key.startswith("SPACE_"):
+            warn(f"{key} is not a setting and is ignored{_suggestion(name, variable)}")
+    return parse(values, origins)

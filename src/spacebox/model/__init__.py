@@ -1,0 +1,1 @@
+"""Values and rules that every role shares. No I/O."""

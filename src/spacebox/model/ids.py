@@ -1,0 +1,40 @@
+"""Resource ids: a prefix and a time-ordered UUID."""
+
+import os
+import re
+import time
+import uuid
+from enum import StrEnum
+
+from spacebox.model.errors import excerpt, invalid
+
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+class Prefix(StrEnum):
+    SANDBOX = "sbx_"
+    OPERATION = "op_"
+    SNAPSHOT = "snap_"
+    COMMAND = "proc_"
+    REQUEST = "req_"
+    NONE = ""
+
+
+def mint(prefix: Prefix = Prefix.NONE) -> str:
+    """A version 7 UUID, with the fraction of the millisecond in its 12 spare bits."""
+    millis, nanos = divmod(time.time_ns(), 1_000_000)
+    random = int.from_bytes(os.urandom(8)) >> 2
+    value = millis << 80 | 7 << 76 | (nanos * 4096 // 1_000_000) << 64 | 2 << 62 | random
+    return f"{prefix}{uuid.UUID(int=value)}"
+
+
+def parse(prefix: Prefix, text: str) -> str:
+    """The canonical form of an id that a client sent."""
+    if not (text.startswith(prefix) and _UUID.fullmatch(text, len(prefix))):
+        raise invalid(f"{excerpt(text)} is not an id of the form {prefix}<uuid>")
+    return text.lower()
+
+
+def derive(prefix: Prefix, other: str) -> str:
+    """The id of what `other` produces, so that a repeat produces the same thing."""
+    return prefix + other.partition("_")[2]

@@ -1,0 +1,76 @@
+"""An operation: one asynchronous request, and its history."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.states import Action
+
+
+class OperationState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+OPEN = (OperationState.QUEUED, OperationState.RUNNING)
+
+
+class EventType(StrEnum):
+    CREATED = "operation.created"
+    CLAIMED = "operation.claimed"
+    REQUEUED = "operation.requeued"
+    COMPLETED = "operation.completed"
+    FAILED = "operation.failed"
+
+
+STATE_AFTER = {
+    EventType.CREATED: OperationState.QUEUED,
+    EventType.CLAIMED: OperationState.RUNNING,
+    EventType.REQUEUED: OperationState.QUEUED,
+    EventType.COMPLETED: OperationState.SUCCEEDED,
+    EventType.FAILED: OperationState.FAILED,
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A SpaceError as a value that can be stored or sent."""
+
+    code: Code
+    message: str
+    details: dict[str, str]
+
+    @classmethod
+    def of(cls, error: SpaceError) -> "Fault":
+        return cls(error.code, error.message, error.details)
+
+    def error(self) -> SpaceError:
+        return SpaceError(self.code, self.message, self.details)
+
+
+@dataclass(frozen=True)
+class Operation:
+    id: str
+    org_id: str
+    action: Action
+    sandbox_id: str
+    state: OperationState
+    progress: str
+    last_event: int
+    created_at: datetime
+    updated_at: datetime
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class OperationEvent:
+    operation_id: str
+    sequence: int
+    type: EventType
+    message: str
+    created_at: datetime

@@ -1,0 +1,1 @@
+"""Messages and framing between the roles, and between host and agent."""

@@ -1,0 +1,34 @@
+"""The framing of every connection to the agent or the worker: a kind, a length and a payload.
+
+This file is shipped into guests, and old copies live on in snapshots, so it may only grow.
+docs/architecture.md lists the calls.
+"""
+
+import struct
+
+VERSION = 1
+AGENT_PORT = 49900
+HOST_ADDRESS = "10.200.0.1"
+GUEST_ADDRESS = "10.200.0.2"
+
+HEADER = struct.Struct(">BI")
+SEQ = struct.Struct(">Q")
+
+KEY = 1  # the agent's key; first on every connection to it
+REQUEST = 2  # JSON
+OK = 3  # JSON
+ERROR = 4  # JSON
+STDOUT = 5  # SEQ, then bytes
+STDERR = 6
+EXIT = 7  # JSON
+HEARTBEAT = 8  # empty
+INPUT = 9  # SEQ (an offset), then bytes; each is answered with OK or ERROR
+
+KEY_BYTES = 64
+CHUNK_BYTES = 64 * 1024
+MESSAGE_BYTES = 4 * 1024 * 1024
+HEARTBEAT_SECONDS = 5.0
+
+
+def pack(kind: int, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload

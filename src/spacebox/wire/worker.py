@@ -1,0 +1,155 @@
+"""The calls that control makes to a worker: one connection each, and all idempotent."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from spacebox.model.shapes import RuntimeName, Shape
+from spacebox.model.states import Failure
+from spacebox.model.templates import Image, Release
+
+REPLY_BYTES = 64 * 1024 * 1024
+WATCH_SECONDS = 30
+
+# The worker makes a path of this, as root.
+SnapshotId = Annotated[str, Field(pattern=r"^snap_[0-9a-f-]{36}$")]
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Answered with a Description."""
+
+    call: Literal["describe"] = "describe"
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Answered with an Inventory once it differs from `version`, or after WATCH_SECONDS."""
+
+    version: str | None
+    call: Literal["watch"] = "watch"
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Answered with the sandbox's Holdings."""
+
+    sandbox_id: str
+    call: Literal["inspect"] = "inspect"
+
+
+@dataclass(frozen=True)
+class Start:
+    """Boot an instance, or restore one from the snapshot, and bind it to the sandbox."""
+
+    sandbox_id: str
+    generation: int
+    shape: Shape
+    image: Image
+    env: dict[str, str]
+    snapshot_id: SnapshotId | None
+    call: Literal["start"] = "start"
+
+
+@dataclass(frozen=True)
+class Pause:
+    sandbox_id: str
+    generation: int
+    call: Literal["pause"] = "pause"
+
+
+@dataclass(frozen=True)
+class Resume:
+    sandbox_id: str
+    generation: int
+    call: Literal["resume"] = "resume"
+
+
+@dataclass(frozen=True)
+class Suspend:
+    """Save the instance and destroy it. If saving fails, it carries on as it was."""
+
+    sandbox_id: str
+    generation: int
+    snapshot_id: SnapshotId
+    call: Literal["suspend"] = "suspend"
+
+
+@dataclass(frozen=True)
+class Prune:
+    """Destroy what the sandbox has on this host, up to `generation` and apart from what is to be kept."""
+
+    sandbox_id: str
+    generation: int
+    keep_instance: bool = False
+    keep_snapshot: str | None = None
+    call: Literal["prune"] = "prune"
+
+
+@dataclass(frozen=True)
+class Connect:
+    """Answered with a socket to the agent, on which the key has been sent."""
+
+    sandbox_id: str
+    generation: int
+    call: Literal["connect"] = "connect"
+
+
+Call = Describe | Watch | Inspect | Start | Pause | Resume | Suspend | Prune | Connect
+
+
+@dataclass(frozen=True)
+class Request:
+    call: Annotated[Call, Field(discriminator="call")]
+
+
+@dataclass(frozen=True)
+class Done:
+    pass
+
+
+@dataclass(frozen=True)
+class SystemTemplate:
+    name: str
+    description: str
+    release: Release
+
+
+@dataclass(frozen=True)
+class Description:
+    node_id: str
+    runtimes: tuple[RuntimeName, ...]
+    templates: tuple[SystemTemplate, ...]
+
+
+class Phase(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    ENDED = "ended"
+
+
+@dataclass(frozen=True)
+class InstanceReport:
+    generation: int
+    phase: Phase
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class SnapshotReport:
+    id: str
+    generation: int
+
+
+@dataclass(frozen=True)
+class Holdings:
+    instance: InstanceReport | None = None
+    snapshots: tuple[SnapshotReport, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inventory:
+    version: str
+    sandboxes: dict[str, Holdings]

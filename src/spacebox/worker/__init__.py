@@ -1,0 +1,1 @@
+"""The role that runs instances on one host, as root."""

@@ -1,0 +1,59 @@
+"""The worker's few calls to an agent. Root parses nothing that a guest sent beyond one frame header."""
+
+import asyncio
+import json
+import os
+import secrets
+import socket
+import time
+
+from spacebox.wire import frames
+from spacebox.wire.channel import Channel, ready
+from spacebox.worker import network
+from spacebox.worker.records import Instance
+
+CONNECT_SECONDS = 10
+_REPLY_BYTES = 4096
+
+
+def new_key() -> str:
+    return secrets.token_hex(frames.KEY_BYTES // 2)
+
+
+async def connect(instance: Instance) -> socket.socket:
+    """A connection on which the key has been sent."""
+    sock = network.new_socket(instance.netns)
+    try:
+        sock.connect_ex((frames.GUEST_ADDRESS, frames.AGENT_PORT))
+        async with asyncio.timeout(CONNECT_SECONDS):
+            await ready(sock.fileno(), writing=True)
+        if number := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            raise OSError(number, os.strerror(number))
+        # MSG_MORE: it leaves together with the request, and wakes the guest once.
+        sock.send(frames.pack(frames.KEY, instance.record.key.encode()), socket.MSG_MORE)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+async def call(instance: Instance, name: str, seconds: float, **arguments: object) -> None:
+    """Raises OSError, of which TimeoutError is one, unless the agent agrees in time."""
+    async with asyncio.timeout(seconds):
+        with Channel(await connect(instance)) as channel:
+            await channel.send(frames.REQUEST, json.dumps({"call": name, **arguments}).encode())
+            kind, _ = await channel.receive(_REPLY_BYTES)
+    if kind != frames.OK:
+        raise ConnectionError(f"the agent refused the call {name}")
+
+
+async def bind(instance: Instance, sandbox_id: str, env: dict[str, str], key: str, seconds: float) -> None:
+    image = instance.build.image
+    defaults = {
+        "user": image.user,
+        "workdir": image.workdir,
+        "sudo": image.sudo,
+        "env": {**image.env, "SPACEBOX_SANDBOX_ID": sandbox_id, **env},
+    }
+    arguments = {"key": key, "defaults": defaults, "time": time.time(), "entropy": secrets.token_hex(32)}
+    await call(instance, "bind", seconds, **arguments)

@@ -1,0 +1,55 @@
+"""What this host has room for."""
+
+import os
+from pathlib import Path
+
+from spacebox.host.settings import Settings
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.limits import MIB
+
+
+def _meminfo(name: str) -> int:
+    words = Path("/proc/meminfo").read_text().split()
+    return int(words[words.index(f"{name}:") + 1]) * 1024
+
+
+def _full(message: str) -> SpaceError:
+    return SpaceError(Code.CAPACITY_UNAVAILABLE, message)
+
+
+class Capacity:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.total_memory = _meminfo("MemTotal")
+
+    @property
+    def shared_ceiling(self) -> int:
+        """The limit of the cgroup that holds all instances."""
+        return max(self.total_memory // 2, self.total_memory - self._settings.min_free_memory_mib * MIB)
+
+    def free_disk(self) -> int:
+        disk = os.statvfs(self._settings.home)
+        return disk.f_bavail * disk.f_frsize
+
+    def disk_is_critical(self) -> bool:
+        return self.free_disk() < self._settings.min_free_disk_mib * MIB // 2
+
+    def admit(self, promised_mib: int, wanted_mib: int) -> None:
+        most = int(self._settings.memory_overcommit * self.total_memory) // MIB
+        if promised_mib + wanted_mib > most:
+            raise _full(
+                f"the host is full: its sandboxes have {promised_mib} MiB of memory between them, and "
+                f"{wanted_mib} more would pass the {most} that SPACE_MEMORY_OVERCOMMIT allows. "
+                "Suspend or delete one"
+            )
+
+    def require(self, memory_bytes: int, disk_bytes: int) -> None:
+        for what, free, needed, floor in (
+            ("memory", _meminfo("MemAvailable"), memory_bytes, self._settings.min_free_memory_mib),
+            ("disk", self.free_disk(), disk_bytes, self._settings.min_free_disk_mib),
+        ):
+            if free - needed < floor * MIB:
+                raise _full(
+                    f"the host is short of {what}: {free // MIB} MiB are free, this needs {needed // MIB}, "
+                    f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor}"
+                )

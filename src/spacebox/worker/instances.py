@@ -1,0 +1,219 @@
+"""The life of an instance, whichever runtime it is on: start, bind, save, destroy."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.host.settings import Settings
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.limits import MIB
+from spacebox.model.shapes import RuntimeName, Shape
+from spacebox.model.states import Failure
+from spacebox.model.templates import Image
+from spacebox.wire.worker import Phase
+from spacebox.worker import agent, linux, network
+from spacebox.worker.capacity import Capacity
+from spacebox.worker.cgroups import Cgroup
+from spacebox.worker.installed import Installed
+from spacebox.worker.records import Binding, Build, Instance, Record
+from spacebox.worker.runtimes.gvisor.runtime import Gvisor
+from spacebox.worker.runtimes.gvisor.versions import choose_platform
+from spacebox.worker.runtimes.interface import Runtime
+from spacebox.worker.snapshots import Snapshot, Snapshots
+from spacebox.worker.subprocesses import in_own_thread
+
+AGENT_SECONDS = 60
+_BOOT_BYTES = 48 * MIB
+_SLACK_BYTES = 256 * MIB
+
+
+class Instances:
+    """Those under one folder, which share one capped cgroup."""
+
+    def __init__(self, settings: Settings, root: Path, installed: Installed) -> None:
+        home = Home(settings.home)
+        self._settings = settings
+        self._root = root
+        self._installed = installed
+        self._boot_id = linux.boot_id()
+        self._cgroup = Cgroup.base(settings.cgroup_parent).child(f"spacebox-{home.id}-{root.name}")
+        self._promised: dict[Path, int] = {}
+        self._reserved_memory = self._reserved_disk = 0
+        # Starts beyond this only slow each other down, until all of them miss their deadlines.
+        self._starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self._saves = asyncio.Semaphore(os.cpu_count() or 1)
+        self.capacity = Capacity(settings)
+        self.runtimes: dict[RuntimeName, Runtime] = {RuntimeName.GVISOR: Gvisor(home)}
+
+    def runtime(self, instance: Instance) -> Runtime:
+        return self.runtimes[instance.build.shape.runtime]
+
+    def new_build(self, shape: Shape, image: Image) -> Build:
+        settings, installed = self._settings, self._installed
+        platform = choose_platform(settings.gvisor_platform, installed.runsc_version)
+        return Build(shape, image, installed.programs, platform, settings.max_processes, settings.max_open_files)
+
+    def find_all(self) -> list[Instance]:
+        """What an earlier worker left."""
+        found = []
+        for folder in self._root.iterdir():
+            if instance := Instance.load(folder):
+                found.append(instance)
+                self._promised[folder] = instance.build.shape.size.memory_mib
+                if self.is_from_this_boot(instance) and instance.cgroup.exists():
+                    self._cgroup = instance.cgroup.parent  # this worker may have been started in another one
+            else:
+                network.destroy(folder / "netns")
+                files.remove(folder)
+        return found
+
+    def is_from_this_boot(self, instance: Instance) -> bool:
+        return instance.record.boot_id == self._boot_id
+
+    @contextmanager
+    def _reserve(self, memory_bytes: int, disk_bytes: int) -> Iterator[None]:
+        """Counts work that is under way and does not show in the free figures yet."""
+        self.capacity.require(self._reserved_memory + memory_bytes, self._reserved_disk + disk_bytes)
+        self._reserved_memory += memory_bytes
+        self._reserved_disk += disk_bytes
+        try:
+            yield
+        finally:
+            self._reserved_memory -= memory_bytes
+            self._reserved_disk -= disk_bytes
+
+    async def start(self, build: Build, origin: tuple[Snapshot, Path] | None = None) -> Instance:
+        """Boot or restore an anonymous instance. If that fails, nothing is left of it."""
+        runtime = self.runtimes[build.shape.runtime]
+        key, room, memory, disk = agent.new_key(), 0, _BOOT_BYTES, 0
+        if origin:
+            snapshot, folder = origin
+            key, room, memory = snapshot.key, runtime.working_room(snapshot.kernel_bytes), snapshot.memory_bytes
+            disk = max(0, sum(file.stat().st_size for file in folder.iterdir()) - memory)
+        async with self._starts:
+            self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
+            with self._reserve(memory, disk):
+                name = secrets.token_hex(8)
+                instance = Instance(self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key))
+                self._promised[instance.folder] = build.shape.size.memory_mib
+                try:
+                    await self._launch(instance, room, origin[1] if origin else None)
+                except BaseException:
+                    await self.destroy(instance)
+                    raise
+        return instance
+
+    async def _launch(self, instance: Instance, room: int, snapshot: Path | None) -> None:
+        runtime, build, cgroup = self.runtime(instance), instance.build, instance.cgroup
+        instance.folder.mkdir(0o700)
+        instance.update()
+        cgroup.create()
+        cgroup.parent.limit_memory(self.capacity.shared_ceiling)
+        cgroup.limit_memory(runtime.memory_ceiling(build) + room)
+        cgroup.limit_cpu(build.shape.size.vcpu)
+        cgroup.limit_tasks(runtime.task_ceiling(build))
+        await in_own_thread(lambda: network.create(instance.netns))
+        # No user's code runs before bind on a boot, and a restored guest has no uplink to begin with.
+        outcomes = await asyncio.gather(
+            runtime.restore(instance, snapshot) if snapshot else runtime.boot(instance),
+            in_own_thread(lambda: network.apply_rules(instance.netns)),
+            return_exceptions=True,
+        )
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        await self._await_agent(instance)
+        if room:
+            self._lower_ceiling(instance)
+
+    async def _await_agent(self, instance: Instance) -> None:
+        runtime, loop = self.runtime(instance), asyncio.get_running_loop()
+        began = loop.time()
+        while True:
+            try:
+                (await agent.connect(instance)).close()
+                return
+            except OSError:
+                waited = loop.time() - began
+                if waited > AGENT_SECONDS or (waited > 0.5 and runtime.main_pid(instance) is None):
+                    raise OSError(f"the agent did not come up: {runtime.last_words(instance)}") from None
+            await asyncio.sleep(0.003 + waited / 20)
+
+    async def bind(self, instance: Instance, binding: Binding, env: dict[str, str]) -> None:
+        key = agent.new_key()
+        try:
+            await agent.bind(instance, binding.sandbox_id, env, key, AGENT_SECONDS)
+        except OSError as error:
+            words = self.runtime(instance).last_words(instance)
+            raise OSError(f"the agent did not take the sandbox ({error!r}): {words}") from None
+        instance.update(binding=binding, key=key)
+
+    def _lower_ceiling(self, instance: Instance) -> None:
+        """Never below what is in use: v1 would refuse, and v2 would kill."""
+        usual = self.runtime(instance).memory_ceiling(instance.build)
+        with suppress(OSError):
+            instance.cgroup.limit_memory(max(usual, instance.cgroup.memory().total + _SLACK_BYTES))
+
+    async def save(self, instance: Instance, snapshots: Snapshots, snapshot_id: str) -> None:
+        """The instance stands still afterwards, also after a failure: `carry_on` or `destroy` it."""
+        runtime, record = self.runtime(instance), instance.record
+        if record.binding is None:
+            raise ValueError("an instance is bound before it is saved")
+        async with self._saves:
+            memory = instance.cgroup.memory()
+            room = runtime.working_room(memory.private)
+            with self._reserve(room, memory.total + runtime.disk_bytes(instance)):
+                if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
+                    raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
+                instance.update(saving=snapshot_id)
+                instance.cgroup.limit_memory(instance.cgroup.memory_limit() + room)
+                try:
+                    snapshots.partial(snapshot_id).mkdir(0o700)
+                    await runtime.save(instance, snapshots.partial(snapshot_id))
+                    made = Snapshot(snapshot_id, record.binding, record.build, record.key, memory.total, memory.private)
+                    await asyncio.to_thread(snapshots.commit, made)
+                except BaseException:
+                    await asyncio.to_thread(snapshots.remove, snapshot_id)
+                    raise
+
+    async def carry_on(self, instance: Instance) -> None:
+        """Put the instance back as it was before a save. Raises OSError if it did not survive."""
+        if instance.record.saving:
+            await self.runtime(instance).release(instance)
+            await agent.call(instance, "ping", AGENT_SECONDS)
+            self._lower_ceiling(instance)
+            instance.update(saving=None)
+        if instance.record.phase is Phase.PAUSED:
+            await self.runtime(instance).pause(instance)
+        else:
+            await self.runtime(instance).resume(instance)
+
+    def cause_of_death(self, instance: Instance) -> Failure:
+        if not self.is_from_this_boot(instance):
+            return Failure("host_rebooted", "the host was rebooted, and the sandbox had not been suspended")
+        with suppress(FileNotFoundError):
+            if instance.cgroup.oom_kills():
+                limit = instance.build.shape.size.memory_mib
+                return Failure("out_of_memory", f"it ran out of memory (limit {limit} MiB) faster than a command could be ended")
+            if instance.cgroup.refused_forks():
+                return Failure("process_limit", f"it went far past its limit of {instance.build.max_processes} processes")
+        return Failure("runtime_exited", "its kernel or its first process, the agent, crashed or was killed")
+
+    async def free(self, instance: Instance) -> None:
+        """Everything but the record. Safe to repeat, and on an instance that was only partly made."""
+        await instance.cgroup.destroy()
+        instance.cgroup.parent.remove_if_empty()
+        network.destroy(instance.netns)
+        self._promised.pop(instance.folder, None)
+        if instance.folder.exists():
+            rest = [path for path in instance.folder.iterdir() if path.name != "record.json"]
+            await asyncio.to_thread(lambda: list(map(files.remove, rest)))
+
+    async def destroy(self, instance: Instance) -> None:
+        await self.free(instance)
+        files.remove(instance.folder)

@@ -1,0 +1,85 @@
+"""An instance's network namespace. It has no uplink, and the host's own network is never touched."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from spacebox.wire.frames import GUEST_ADDRESS, HOST_ADDRESS
+from spacebox.worker import linux, subprocesses
+
+_OWN = "/proc/thread-self/ns/net"
+_SECONDS = 60
+
+# Both ends of the link live here. runsc takes eth0, which has an address, and skips gw0, which has none.
+_LINKS = f"""
+link add gw0 type veth peer name eth0
+link set gw0 addrgenmode none
+link set eth0 addrgenmode none
+addr add {GUEST_ADDRESS}/30 dev eth0
+link set lo up
+link set gw0 up
+link set eth0 up
+route add default via {HOST_ADDRESS}
+route add local {HOST_ADDRESS} dev lo
+route add {GUEST_ADDRESS}/32 dev gw0 src {HOST_ADDRESS}
+"""
+
+# A packet with nowhere to go would be dropped in silence, and the guest would wait for a timeout. Only
+# replies to the host's own connections pass; the rest is refused at once.
+_RULES = f"""
+table ip spacebox {{
+    chain from_guest {{
+        type filter hook prerouting priority filter;
+        iifname != "gw0" accept
+        ip daddr {HOST_ADDRESS} ct state established accept
+        meta l4proto tcp reject with tcp reset
+        reject with icmp port-unreachable
+    }}
+}}
+"""
+
+
+@contextmanager
+def inside(pin: Path) -> Iterator[None]:
+    """Moves this thread alone. A socket that is made here stays here."""
+    with open(_OWN, "rb", buffering=0) as outside, open(pin, "rb", buffering=0) as namespace:
+        linux.setns(namespace.fileno(), linux.CLONE_NEWNET)
+        try:
+            yield
+        finally:
+            linux.setns(outside.fileno(), linux.CLONE_NEWNET)
+
+
+def create(pin: Path) -> None:
+    """Call it on a thread of its own."""
+    pin.touch()
+    linux.unshare(linux.CLONE_NEWNET)
+    linux.mount(_OWN, pin, flags=linux.MS_BIND)
+    # These belong to the new namespace. Refusals are not rationed, or a second look-up would hang.
+    for name, value in (("ip_forward", "0"), ("icmp_ratemask", "0")):
+        Path("/proc/sys/net/ipv4", name).write_text(value)
+    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=_LINKS)
+
+
+def apply_rules(pin: Path) -> None:
+    with inside(pin):
+        subprocesses.run(["nft", "-f", "-"], _SECONDS, script=_RULES)
+
+
+def new_socket(pin: Path) -> socket.socket:
+    with inside(pin):
+        sock = socket.socket()
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A socket that lingers after its close, waiting for a guest that is gone, would keep the namespace alive.
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    return sock
+
+
+def destroy(pin: Path) -> None:
+    linux.unmount(pin)
+    if os.path.lexists(pin):
+        pin.unlink()

@@ -1,0 +1,82 @@
+"""An instance's record. It is written before anything else exists, and names every resource."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from spacebox.host import files
+from spacebox.model.shapes import Shape
+from spacebox.model.states import Failure
+from spacebox.model.templates import Image
+from spacebox.wire import codec
+from spacebox.wire.worker import Phase
+from spacebox.worker.cgroups import Cgroup
+
+
+@dataclass(frozen=True)
+class Programs:
+    """By digest."""
+
+    runsc: str
+    interpreter: str
+    agent: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """What is fixed at boot. A restore takes it from the snapshot, whatever has been upgraded since."""
+
+    shape: Shape
+    image: Image
+    programs: Programs
+    platform: str
+    max_processes: int
+    max_open_files: int
+
+
+@dataclass(frozen=True)
+class Binding:
+    sandbox_id: str
+    generation: int
+
+
+@dataclass(frozen=True)
+class Record:
+    boot_id: str
+    build: Build
+    cgroup: Cgroup
+    key: str
+    binding: Binding | None = None
+    phase: Phase = Phase.RUNNING
+    saving: str | None = None
+    failure: Failure | None = None
+    format: int = 1
+
+
+class Instance:
+    def __init__(self, folder: Path, record: Record) -> None:
+        self.folder = folder
+        self.record = record
+        self.netns = folder / "netns"
+
+    @classmethod
+    def load(cls, folder: Path) -> "Instance | None":
+        """None if the record was never written or a power cut took it. Either way nothing else is there."""
+        try:
+            return cls(folder, codec.decode(Record, (folder / "record.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    @property
+    def cgroup(self) -> Cgroup:
+        return self.record.cgroup
+
+    @property
+    def build(self) -> Build:
+        return self.record.build
+
+    def update(self, **changes: Any) -> None:
+        """Not synced: what the record describes does not outlive a power cut either."""
+        record = replace(self.record, **changes)
+        files.replace(self.folder / "record.json", codec.encode(record), durable=False)
+        self.record = record

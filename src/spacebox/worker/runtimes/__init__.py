@@ -1,0 +1,1 @@
+"""The isolation boundaries, behind one interface."""

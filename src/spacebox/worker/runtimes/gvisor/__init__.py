@@ -1,0 +1,1 @@
+"""gVisor, driven through runsc."""

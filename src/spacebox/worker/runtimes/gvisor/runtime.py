@@ -1,0 +1,167 @@
+"""Boots, saves and restores gVisor instances."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.model.limits import MIB
+from spacebox.worker import linux, network, subprocesses
+from spacebox.worker.cgroups import Memory
+from spacebox.worker.installed import folder_of
+from spacebox.worker.records import Build, Instance
+from spacebox.worker.runtimes.gvisor import spec
+from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
+
+# The Sentry's own heap. It grows with every file in the guest, and what exceeds this is the guest's.
+_KERNEL_BYTES = 256 * MIB
+# What a guest can take between two looks of the watchdog, and until the agent has acted.
+_BURST_BYTES = 384 * MIB
+_BURST_BYTES_PER_CPU = 128 * MIB
+_OUTPUT_BYTES = 64 * MIB
+_SECONDS = 120
+_SLOWEST_BYTES_PER_SECOND = 2 * MIB
+_CONTAINER = "sandbox"
+
+
+def _deadline(size_bytes: int) -> float:
+    return _SECONDS + size_bytes / _SLOWEST_BYTES_PER_SECOND
+
+
+def mount_root(layers: list[Path], folder: Path) -> None:
+    """Stack the layers on `folder`/root, under one that holds the mount points, so no layer is written to."""
+    top = folder / "mount-points"
+    for point in ("", *spec.MOUNT_POINTS):
+        files.make_folder(Path(f"{top}{point}"), 0o1777 if point == "/tmp" else 0o755)
+    (folder / "root").mkdir()
+    # By descriptor, as a comma or a colon in SPACE_HOME would break the options.
+    handles = [os.open(path, os.O_PATH) for path in (top, *layers[::-1])]
+    try:
+        lower = ":".join(f"/proc/self/fd/{handle}" for handle in handles)
+        flags = linux.MS_RDONLY | linux.MS_NODEV | linux.MS_NOSUID
+        linux.mount("overlay", folder / "root", "overlay", flags, f"lowerdir={lower}")
+    finally:
+        for handle in handles:
+            os.close(handle)
+
+
+class Gvisor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    def memory_ceiling(self, build: Build) -> int:
+        size = build.shape.size
+        cpus = min(size.vcpu, os.cpu_count() or 1)
+        return size.memory_mib * MIB + _KERNEL_BYTES + _BURST_BYTES + (cpus - 1) * _BURST_BYTES_PER_CPU
+
+    def task_ceiling(self, build: Build) -> int:
+        # Reaching it kills the sandbox, so it is a backstop far above the guest's own limit.
+        return 8 * build.max_processes + 256
+
+    def guest_memory(self, memory: Memory) -> int:
+        return memory.shared + max(0, memory.private - _KERNEL_BYTES)
+
+    def working_room(self, kernel_bytes: int) -> int:
+        # A file takes 3 KB at rest and 9.5 KB while it is being saved.
+        return 3 * kernel_bytes
+
+    def disk_bytes(self, instance: Instance) -> int:
+        return sum(entry.stat().st_blocks * 512 for entry in os.scandir(instance.folder / "disk"))
+
+    def _runsc(self, instance: Instance, *arguments: str) -> list[str]:
+        return [
+            str(folder_of(self._home.programs, instance.build.programs.runsc) / "runsc"),
+            # Its control socket goes under --root, and a longer path would not fit a socket's address.
+            "--root=/proc/self/cwd/state",
+            f"--platform={instance.build.platform}",
+            "--overlay2=none",
+            "--net-disconnect-ok",
+            "--cpu-num-from-quota",
+            *arguments,
+            _CONTAINER,
+        ]
+
+    def _prepare(self, instance: Instance) -> None:
+        build, folder = instance.build, instance.folder
+        for name in ("state", "disk", "boot", "empty"):
+            (folder / name).mkdir(0o700)
+        memory = build.shape.size.memory_mib * MIB
+        boot = {
+            "key": instance.record.key,
+            "output_bytes": min(_OUTPUT_BYTES, memory // 4),
+            "max_processes": build.max_processes,
+            "cgroup_options": "job",
+            "sudo_stand_in": True,
+            "sets_clock": False,
+        }
+        (folder / "boot" / "boot.json").write_text(json.dumps(boot))
+        (folder / "guest-memory").write_text(f"{memory}\n")
+        programs = (folder_of(self._home.programs, d) for d in (build.programs.interpreter, build.programs.agent))
+        (folder / "config.json").write_text(json.dumps(spec.config(instance, *programs)))
+
+    def _launch(self, instance: Instance, seconds: float, *arguments: str) -> None:
+        """On a thread of its own: the mounts exist for runsc alone, and go when it does."""
+        self._prepare(instance)
+        folder = instance.folder
+        files.make_folder(folder / "volumes", 0o755)
+        linux.private_mounts()
+        layers = [folder_of(self._home.layers, digest) for digest in instance.build.image.layers]
+        mount_root(layers or [folder / "empty"], folder)
+        # The guest can write to the slot, and the host's disk must not be what it writes to.
+        linux.mount("volumes", folder / "volumes", "tmpfs", linux.MS_NODEV | linux.MS_NOSUID, "size=4k,nr_inodes=64,mode=755")
+        # runsc reports the cgroup's limit as the guest's MemTotal; show it the guest's share.
+        linux.mount(folder / "guest-memory", instance.cgroup.memory_limit_file, flags=linux.MS_BIND)
+        with network.inside(instance.netns):
+            # runsc takes a namespace in which it sees these sysctls for the host's, and refuses it.
+            linux.mount("none", "/proc/sys/net/core", "tmpfs")
+            argv = instance.cgroup.enter(self._runsc(instance, *arguments, "--detach", f"--bundle={folder}"))
+            subprocesses.run(argv, seconds, name="runsc", cwd=folder, log=folder / "runsc.log")
+
+    async def boot(self, instance: Instance) -> None:
+        await in_own_thread(lambda: self._launch(instance, _SECONDS, "run"))
+
+    async def restore(self, instance: Instance, snapshot: Path) -> None:
+        seconds = _deadline(sum(file.stat().st_size for file in snapshot.iterdir()))
+        await in_own_thread(lambda: self._launch(instance, seconds, "restore", f"--image-path={snapshot}"))
+
+    async def pause(self, instance: Instance) -> None:
+        # The freezer also stops the Sentry's own idling, which `runsc pause` does not.
+        await instance.cgroup.freeze()
+
+    async def resume(self, instance: Instance) -> None:
+        instance.cgroup.thaw()
+
+    def _call(self, instance: Instance, seconds: float, *arguments: str) -> None:
+        # runsc inherits the lock, so a new worker waits for the call that a killed one left running.
+        with files.lock(instance.folder / "calls.lock") as lock:
+            subprocesses.run(self._runsc(instance, *arguments), seconds, cwd=instance.folder, keep_open=[lock])
+
+    async def save(self, instance: Instance, snapshot: Path) -> None:
+        seconds = _deadline(instance.cgroup.memory().total + self.disk_bytes(instance))
+        # Without --leave-running, a checkpoint that fails kills the sandbox.
+        checkpoint = ("checkpoint", "--leave-running", "--compression=none", f"--image-path={snapshot}")
+        instance.cgroup.thaw()  # runsc hangs on a frozen cgroup
+        await in_own_thread(lambda: self._call(instance, _SECONDS, "pause"))
+        await in_own_thread(lambda: self._call(instance, seconds, *checkpoint))
+
+    async def release(self, instance: Instance) -> None:
+        instance.cgroup.thaw()
+        with suppress(ProgramFailed):  # the save may not have got as far as pausing; the caller asks the agent
+            await in_own_thread(lambda: self._call(instance, _SECONDS, "resume"))
+
+    def main_pid(self, instance: Instance) -> int | None:
+        pids = instance.cgroup.pids()
+        for pid in pids:
+            with suppress(FileNotFoundError, ProcessLookupError):
+                # The stubs, one for each guest address space, descend from the Sentry.
+                parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+                if parent not in pids and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+                    return pid
+        return None
+
+    def last_words(self, instance: Instance) -> str:
+        with suppress(FileNotFoundError), open(instance.folder / "runsc.log", "rb") as log:
+            return subprocesses.tail(log.fileno())
+        return ""

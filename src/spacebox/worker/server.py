@@ -1,0 +1,79 @@
+"""Serves the worker's calls on a Unix socket."""
+
+import asyncio
+import logging
+import socket
+
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.host.settings import Settings
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.operations import Fault
+from spacebox.wire import codec, frames
+from spacebox.wire.channel import Channel, ready
+from spacebox.wire.worker import Done, Request
+from spacebox.worker.service import Service
+
+log = logging.getLogger(__name__)
+
+_IO_SECONDS = 30
+
+
+async def _perform(service: Service, payload: bytes) -> object:
+    """It runs to its end even if the caller has gone: half a call would leave half a sandbox."""
+    try:
+        call = codec.decode(Request, payload).call
+        return await getattr(service, call.call)(call) or Done()
+    except SpaceError as error:
+        return Fault.of(error)
+    except OSError as error:
+        log.error("a call failed: %r", error)
+        return Fault(Code.OPERATION_FAILED, str(error) or repr(error), {})
+    except Exception as error:
+        log.exception("a call failed")
+        return Fault(Code.INTERNAL, f"the worker failed with {type(error).__name__}; see the server's log", {})
+
+
+async def _answer(service: Service, sock: socket.socket) -> None:
+    with Channel(sock) as channel:
+        try:
+            async with asyncio.timeout(_IO_SECONDS):
+                _, payload = await channel.receive(frames.MESSAGE_BYTES)
+            result = await _perform(service, payload)
+            async with asyncio.timeout(_IO_SECONDS):
+                if isinstance(result, socket.socket):
+                    with result:
+                        await channel.send(frames.OK, b"{}", result)
+                else:
+                    await channel.send(frames.ERROR if isinstance(result, Fault) else frames.OK, codec.encode(result))
+        except OSError as error:
+            log.debug("control hung up: %r", error)
+
+
+def _collect_programs(home: Home, in_use: set[str] | None) -> None:
+    def busy() -> None:
+        raise BlockingIOError
+
+    try:
+        with files.lock(home.setup_lock, busy):
+            for folder in home.programs.iterdir():
+                if in_use is not None and f"sha256:{folder.name}" not in in_use:
+                    files.remove(folder.rename(folder.with_suffix(".partial")))
+    except BlockingIOError:
+        return  # a set-up is adding one
+
+
+async def serve(settings: Settings, listener: socket.socket) -> None:
+    listener.setblocking(False)
+    async with asyncio.TaskGroup() as tasks:
+        service = Service(settings, tasks)
+        await service.adopt()
+        _collect_programs(Home(settings.home), service.digests_in_use())
+        while True:
+            try:
+                tasks.create_task(_answer(service, listener.accept()[0]))
+            except BlockingIOError:
+                await ready(listener.fileno())
+            except OSError as error:
+                log.error("cannot accept a call: %s", error)
+                await asyncio.sleep(0.1)

@@ -1,0 +1,266 @@
+"""The worker's answers to control: sandboxes and generations, on top of instances and snapshots."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections import Counter
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+
+from spacebox.host.home import Home
+from spacebox.host.settings import Settings
+from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.wire import worker as wire
+from spacebox.wire.channel import ready
+from spacebox.wire.worker import Phase
+from spacebox.worker import agent, watchdog
+from spacebox.worker.installed import Installed
+from spacebox.worker.instances import Instances
+from spacebox.worker.records import Binding, Instance
+from spacebox.worker.snapshots import Snapshots
+
+log = logging.getLogger(__name__)
+
+
+def _generation(instance: Instance) -> int:
+    return instance.record.binding.generation if instance.record.binding else 0
+
+
+class Service:
+    def __init__(self, settings: Settings, tasks: asyncio.TaskGroup) -> None:
+        home = Home(settings.home)
+        self._tasks = tasks
+        self._installed = Installed.load(home)
+        self._instances = Instances(settings, home.instances, self._installed)
+        self._snapshots = Snapshots(home.snapshots)
+        self._bound: dict[str, Instance] = {}
+        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._lock_users: Counter[str] = Counter()
+        self._version = secrets.token_hex(8)
+        self._changed = asyncio.Event()
+
+    @asynccontextmanager
+    async def _turn(self, sandbox_id: str) -> AsyncIterator[None]:
+        """One change to a sandbox at a time. Nothing watches it meanwhile; afterwards that is set right."""
+        self._lock_users[sandbox_id] += 1
+        try:
+            async with self._locks.setdefault(sandbox_id, asyncio.Lock()):
+                if watcher := self._watchers.pop(sandbox_id, None):
+                    watcher.cancel()
+                try:
+                    yield
+                finally:
+                    instance = self._bound.get(sandbox_id)
+                    if instance and instance.record.phase is not Phase.ENDED:
+                        self._watchers[sandbox_id] = self._spawn(self._watch(sandbox_id, instance))
+        finally:
+            self._lock_users[sandbox_id] -= 1
+            if not self._lock_users[sandbox_id]:
+                del self._lock_users[sandbox_id], self._locks[sandbox_id]
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
+        async def guarded() -> None:
+            try:
+                await work
+            except Exception:
+                log.exception("a background task failed")
+
+        task = self._tasks.create_task(guarded())
+        task.add_done_callback(lambda _: work.close())  # it may be cancelled before it has begun
+        return task
+
+    def _announce(self) -> None:
+        """For changes that control did not ask for."""
+        self._version = secrets.token_hex(8)
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def adopt(self) -> None:
+        """Take over what an earlier worker left."""
+        for instance in self._instances.find_all():
+            record = instance.record
+            if record.binding is None or record.saving in self._snapshots.known:
+                await self._instances.destroy(instance)
+            else:
+                self._bound[record.binding.sandbox_id] = instance
+                self._spawn(self._recover(record.binding.sandbox_id))
+        self._spawn(self._guard_disk())
+        await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
+
+    def digests_in_use(self) -> set[str] | None:
+        """Of programs; None if an unreadable snapshot might need any of them."""
+        builds = [holder.build for holder in (*self._bound.values(), *self._snapshots.known.values())]
+        programs = [self._installed.programs, *(build.programs for build in builds)]
+        return None if self._snapshots.unreadable else {d for each in programs for d in vars(each).values()}
+
+    async def _recover(self, sandbox_id: str) -> None:
+        async with self._turn(sandbox_id):
+            instance = self._bound[sandbox_id]
+            if instance.record.phase is Phase.ENDED:
+                await self._instances.free(instance)
+            else:
+                await self._carry_on(instance)
+
+    async def _carry_on(self, instance: Instance) -> None:
+        try:
+            if self._instances.is_from_this_boot(instance) and self._instances.runtime(instance).main_pid(instance):
+                await self._instances.carry_on(instance)
+                return
+        except OSError as error:
+            log.warning("%s cannot carry on: %r", instance.record.binding, error)
+        await self._end(instance)
+
+    async def _end(self, instance: Instance) -> None:
+        """The record stays, with the cause, until control has seen it."""
+        failure = self._instances.cause_of_death(instance)
+        words = self._instances.runtime(instance).last_words(instance)
+        log.warning("%s has ended: %s %s", instance.record.binding, failure.message, words and repr(words))
+        await instance.cgroup.destroy()
+        try:
+            instance.update(phase=Phase.ENDED, failure=failure)
+        except OSError:  # its own disk may be what has filled the host's
+            await self._instances.free(instance)
+            instance.update(phase=Phase.ENDED, failure=failure)
+        await self._instances.free(instance)
+        self._announce()
+
+    async def _watch(self, sandbox_id: str, instance: Instance) -> None:
+        runtime = self._instances.runtime(instance)
+        with suppress(ProcessLookupError):
+            if pid := runtime.main_pid(instance):
+                handle = os.pidfd_open(pid)
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        ends = [group.create_task(ready(handle))]
+                        if instance.record.phase is Phase.RUNNING:
+                            ends.append(group.create_task(watchdog.guard_memory(instance, runtime)))
+                        for pending in (await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))[1]:
+                            pending.cancel()
+                finally:
+                    os.close(handle)
+        del self._watchers[sandbox_id]  # or taking the turn would cancel this very task
+        async with self._turn(sandbox_id):
+            if self._bound.get(sandbox_id) is instance and instance.record.phase is not Phase.ENDED:
+                await self._end(instance)
+
+    async def _guard_disk(self) -> None:
+        """Sandboxes' disks are sparse and may add up to more than the host has. A pause loses nothing."""
+
+        def disk_use() -> dict[str, int]:
+            watched = {name: self._bound[name] for name in self._watchers}
+            return {name: self._instances.runtime(each).disk_bytes(each) for name, each in watched.items()}
+
+        while True:
+            for sandbox_id in await watchdog.find_disk_fillers(self._instances.capacity.disk_is_critical, disk_use):
+                log.warning("pausing %s, which writes to a nearly full host disk", sandbox_id)
+                with suppress(SpaceError, OSError, KeyError):
+                    await self.pause(wire.Pause(sandbox_id, _generation(self._bound[sandbox_id])))
+            self._announce()
+
+    def _live(self, sandbox_id: str, generation: int) -> Instance:
+        instance = self._bound.get(sandbox_id)
+        if instance is None or _generation(instance) != generation:
+            raise SpaceError(Code.CONFLICT, "the sandbox has no such instance on this host")
+        if failure := instance.record.failure:
+            raise SpaceError(Code.CONFLICT, f"the sandbox has failed: {failure.message}")
+        return instance
+
+    def _holdings(self, sandbox_id: str) -> wire.Holdings:
+        instance = self._bound.get(sandbox_id)
+        return wire.Holdings(
+            instance and wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure),
+            tuple(wire.SnapshotReport(each.id, each.binding.generation) for each in self._snapshots.of(sandbox_id)),
+        )
+
+    async def _destroy(self, sandbox_id: str) -> None:
+        await self._instances.destroy(self._bound[sandbox_id])
+        del self._bound[sandbox_id]
+
+    async def describe(self, _: wire.Describe) -> wire.Description:
+        templates = tuple(self._installed.templates.values())
+        return wire.Description(socket.gethostname(), tuple(self._instances.runtimes), templates)
+
+    async def watch(self, call: wire.Watch) -> wire.Inventory:
+        if call.version == self._version:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), wire.WATCH_SECONDS)
+        suspended = {snapshot.binding.sandbox_id for snapshot in list(self._snapshots.known.values())}
+        return wire.Inventory(self._version, {name: self._holdings(name) for name in {*self._bound, *suspended}})
+
+    async def inspect(self, call: wire.Inspect) -> wire.Holdings:
+        async with self._turn(call.sandbox_id):
+            return self._holdings(call.sandbox_id)
+
+    async def start(self, call: wire.Start) -> None:
+        async with self._turn(call.sandbox_id):
+            if present := self._bound.get(call.sandbox_id):
+                if _generation(present) > call.generation:
+                    raise SpaceError(Code.CONFLICT, "the sandbox has a later instance on this host")
+                if _generation(present) == call.generation and present.record.phase is not Phase.ENDED:
+                    return
+                await self._destroy(call.sandbox_id)
+            if any(each.binding.generation >= call.generation for each in self._snapshots.of(call.sandbox_id)):
+                raise SpaceError(Code.CONFLICT, "that instance of the sandbox has been suspended already")
+            if call.snapshot_id is None:
+                instance = await self._instances.start(self._instances.new_build(call.shape, call.image))
+            elif snapshot := self._snapshots.known.get(call.snapshot_id):
+                instance = await self._instances.start(snapshot.build, (snapshot, self._snapshots.folder(snapshot.id)))
+            else:
+                raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
+            try:
+                await self._instances.bind(instance, Binding(call.sandbox_id, call.generation), call.env)
+            except BaseException:
+                await self._instances.destroy(instance)
+                raise
+            self._bound[call.sandbox_id] = instance
+
+    async def pause(self, call: wire.Pause) -> None:
+        async with self._turn(call.sandbox_id):
+            instance = self._live(call.sandbox_id, call.generation)
+            await self._instances.runtime(instance).pause(instance)
+            try:
+                instance.update(phase=Phase.PAUSED)
+            except OSError:
+                await self._instances.carry_on(instance)
+                raise
+
+    async def resume(self, call: wire.Resume) -> None:
+        async with self._turn(call.sandbox_id):
+            instance = self._live(call.sandbox_id, call.generation)
+            if self._instances.capacity.disk_is_critical():
+                raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host's disk is nearly full; free some first")
+            instance.update(phase=Phase.RUNNING)
+            await self._instances.runtime(instance).resume(instance)
+
+    async def suspend(self, call: wire.Suspend) -> None:
+        async with self._turn(call.sandbox_id):
+            if call.snapshot_id not in self._snapshots.known:
+                instance = self._live(call.sandbox_id, call.generation)
+                try:
+                    await self._instances.save(instance, self._snapshots, call.snapshot_id)
+                except (OSError, SpaceError):
+                    await self._carry_on(instance)
+                    raise
+            if (saved := self._bound.get(call.sandbox_id)) and _generation(saved) == call.generation:
+                await self._destroy(call.sandbox_id)
+
+    async def prune(self, call: wire.Prune) -> None:
+        async with self._turn(call.sandbox_id):
+            instance = self._bound.get(call.sandbox_id)
+            if instance and not call.keep_instance and _generation(instance) <= call.generation:
+                await self._destroy(call.sandbox_id)
+            for snapshot in self._snapshots.of(call.sandbox_id):
+                if snapshot.id != call.keep_snapshot and snapshot.binding.generation <= call.generation:
+                    await asyncio.to_thread(self._snapshots.remove, snapshot.id)
+
+    async def connect(self, call: wire.Connect) -> socket.socket:
+        instance = self._live(call.sandbox_id, call.generation)
+        if instance.record.phase is Phase.PAUSED:
+            raise SpaceError(Code.CONFLICT, "the sandbox is paused")
+        try:
+            return await agent.connect(instance)
+        except OSError as error:
+            raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the sandbox's agent does not answer ({error!r})") from None

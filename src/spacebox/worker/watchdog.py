@@ -1,0 +1,68 @@
+"""Keeps a guest within its memory, and the host's disk from filling.
+
+gVisor has no OOM killer, and the host's would take the whole sandbox. So the cgroup's limit lies above the
+guest's, and in between the agent is told to end the largest command.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from spacebox.model.limits import MIB
+from spacebox.worker import agent
+from spacebox.worker.records import Instance
+from spacebox.worker.runtimes.interface import Runtime
+
+log = logging.getLogger(__name__)
+
+_FASTEST_BYTES_PER_SECOND = 2048 * MIB
+_SHORTEST, _LONGEST = 0.02, 0.25
+_GROWTH_BYTES = 16 * MIB
+_ANSWER_SECONDS = 20
+_LOOKS_PER_OOM_CHECK = 8
+
+
+async def _answers(instance: Instance, call: str, **arguments: object) -> bool:
+    try:
+        await agent.call(instance, call, _ANSWER_SECONDS, **arguments)
+    except OSError:
+        return False
+    return True
+
+
+async def guard_memory(instance: Instance, runtime: Runtime) -> None:
+    """Returns only if the guest has not survived running out of memory."""
+    cgroup, size = instance.cgroup, instance.build.shape.size
+    limit = size.memory_mib * MIB
+    kills = looks = 0
+    # Memory that no kill frees (files, say) may stay above the limit. Only growth then ends a command, so
+    # that `rm` can still run.
+    line = max(limit, runtime.guest_memory(cgroup.memory()) + _GROWTH_BYTES)
+    while True:
+        used = cgroup.memory_with_caches()
+        if used > limit // 2:
+            used = runtime.guest_memory(cgroup.memory())
+        if used > line:
+            log.info("%s is over its memory limit", instance.record.binding)
+            if not await _answers(instance, "free_memory", excess=used - limit) and cgroup.oom_kills():
+                return
+            line = runtime.guest_memory(cgroup.memory()) + _GROWTH_BYTES
+        line = max(limit, min(line, used + _GROWTH_BYTES))
+        if (looks := looks + 1) % _LOOKS_PER_OOM_CHECK == 0 and cgroup.oom_kills() > kills:
+            kills = cgroup.oom_kills()
+            if not await _answers(instance, "ping"):
+                return
+        await asyncio.sleep(min(_LONGEST, max(_SHORTEST, (line - used) / _FASTEST_BYTES_PER_SECOND / size.vcpu)))
+
+
+async def find_disk_fillers(
+    is_critical: Callable[[], bool], disk_use: Callable[[], dict[str, int]]
+) -> list[str]:
+    """Waits until the host's disk is nearly full, and returns the sandboxes whose disks still grow."""
+    before: dict[str, int] = {}
+    while True:
+        await asyncio.sleep(_SHORTEST if before else _LONGEST)
+        use = disk_use() if is_critical() else {}
+        if growing := [name for name, size in use.items() if size > before.get(name, size) + MIB]:
+            return growing
+        before = {name: before.get(name, size) for name, size in use.items()}
