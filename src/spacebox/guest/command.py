@@ -57,7 +57,9 @@ class Command:
             self.group = Group.take()
             if spec.get("timeout_seconds"):
                 self.deadline = time.monotonic() + spec["timeout_seconds"]
-            self.pid = children.start(spec["argv"], env, cwd, account, self.group, self.stdio.open, self._reaped)
+            self.pid = children.start(
+                spec["argv"], env, cwd, account, self.group, self.stdio.open, self._reaped
+            )
         except BaseException:
             self.stdio.close()
             self.log.close()

@@ -41,7 +41,7 @@ def _move_thread(folder: str) -> None:
 
 def _signal(pids: set[int], number: int) -> None:
     for pid in pids:
-        try:  # noqa: SIM105 (contextlib is slow to import)
+        try:
             os.kill(pid, number)
         except ProcessLookupError:
             continue

@@ -52,18 +52,33 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def lock(path: Path, when_held: Callable[[], None] = lambda: None) -> Iterator[int]:
-    """Waits for the lock on a file or folder, unless `when_held` raises."""
+def _try_lock(path: Path) -> Iterator[tuple[int, bool]]:
     fd = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     try:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            held = True
         except BlockingIOError:
+            held = False
+        yield fd, held
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def lock(path: Path, when_held: Callable[[], None] = lambda: None) -> Iterator[int]:
+    """Waits for the lock on a file or folder, unless `when_held` raises."""
+    with _try_lock(path) as (fd, held):
+        if not held:
             when_held()
             fcntl.flock(fd, fcntl.LOCK_EX)
         yield fd
-    finally:
-        os.close(fd)
+
+
+@contextmanager
+def lock_if_free(path: Path) -> Iterator[bool]:
+    with _try_lock(path) as (_, held):
+        yield held
 
 
 @contextmanager

@@ -22,6 +22,7 @@ class Home:
         self.setup_lock = self.run / "setup.lock"
         self.server_socket = self.run / "server.sock"
         self.worker_socket = self.run / "worker" / "worker.sock"
+        self.stage = self.run / "stage"
 
         # Control's.
         self.control = root / "control"
@@ -45,4 +46,12 @@ class Home:
 
     @property
     def made_by_spacebox(self) -> tuple[Path, ...]:
-        return (self.bench, self.worker, self.control, self.credentials, self.added_packages, self.log, self.run)
+        return (
+            self.bench,
+            self.worker,
+            self.control,
+            self.credentials,
+            self.added_packages,
+            self.log,
+            self.run,
+        )

@@ -8,6 +8,8 @@ from spacebox.host.files import short_path
 from spacebox.host.home import Home
 from spacebox.model.errors import unmet
 
+RUN_MARK = "spacebox.run"
+
 _WAIT_SECONDS = 120
 
 
@@ -37,12 +39,20 @@ class Lease:
             sock.close()
             raise unmet(f"cannot reach the server of {home.root}: {error}") from None
 
+    @classmethod
+    def probe(cls, home: Home) -> "Lease | None":
+        """Only the addresses. A temporary server still waits for the client that asked for it."""
+        if lease := cls.take(home):
+            with lease:
+                lease._tell(probe=True)
+        return lease
+
     def _tell(self, **message: object) -> None:
         with suppress(OSError):
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def discard_later(self, mark: str | None) -> None:
-        """Should this process die, the server deletes the sandboxes whose `spacebox.run` metadata is `mark`."""
+        """Should this process die, the server deletes the sandboxes whose RUN_MARK metadata is `mark`."""
         self._tell(discard=mark)
 
     def stop_server(self) -> None:

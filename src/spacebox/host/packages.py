@@ -33,7 +33,10 @@ def missing(wanted: dict[str, str]) -> list[str]:
 
 def _installed() -> set[str]:
     listing = subprocess.run(
-        ["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"], capture_output=True, text=True, check=True
+        ["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"],
+        capture_output=True,
+        text=True,
+        check=True,
     )
     return {line.split()[1] for line in listing.stdout.splitlines() if line.startswith("installed ")}
 
@@ -47,11 +50,18 @@ def install(packages: Sequence[str], home: Home, owner: files.Owner) -> None:
         return
     names = " ".join(packages)
     if not has("apt-get"):
-        raise unmet(f"this host lacks {names}, and has no apt-get to install that with. Install it and try again")
+        raise unmet(
+            f"this host lacks {names}, and has no apt-get to install that with. Install it and try again"
+        )
     say(f"installing on this host, with apt-get: {names}")
     proxies = [f"{name}={os.environ[name]}" for name in PROXY_VARIABLES if name in os.environ]
     as_root = ["sudo", f"--preserve-env={','.join(PROXY_VARIABLES)}"] if proxies else ["sudo"]
-    prefix = [*(as_root if os.geteuid() else []), "env", f"PATH={SYSTEM_PATH}", "DEBIAN_FRONTEND=noninteractive"]
+    prefix = [
+        *(as_root if os.geteuid() else []),
+        "env",
+        f"PATH={SYSTEM_PATH}",
+        "DEBIAN_FRONTEND=noninteractive",
+    ]
     apt = [*prefix, "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=600"]
     installation = [*apt, "install", "-y", "--no-install-recommends", *packages]
 

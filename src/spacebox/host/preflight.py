@@ -82,7 +82,9 @@ def findings(settings: Settings) -> Iterator[Finding]:
     yield _require(
         "packages",
         apt or (filled and not packages.missing(packages.FOR_SERVING)),
-        "apt-get is there" if apt else "set-up builds with apt-get and mmdebstrap, and this host has no apt-get",
+        "apt-get is there"
+        if apt
+        else "set-up builds with apt-get and mmdebstrap, and this host has no apt-get",
         "Use Debian or Ubuntu, or install nftables and iproute and copy SPACE_CACHE from such a host",
     )
 

@@ -112,13 +112,19 @@ class Settings:
         Path("~/.cache/spacebox"), _path, "Fetched programs and built templates. May be shared or deleted."
     )
     listen: Address = _setting(Address("127.0.0.1", 8080), _address, "Where the API listens.")
-    data_plane_listen: Address = _setting(Address("127.0.0.1", 8090), _address, "Where the data plane listens.")
+    data_plane_listen: Address = _setting(
+        Address("127.0.0.1", 8090), _address, "Where the data plane listens."
+    )
     console_password: str | None = _setting(
         None, _password, "The password of `root@local`. Generated at first start if unset.", secret=True
     )
     api_url: str | None = _setting(None, _url, "For clients: the API, if it is not this home's server.")
-    data_plane_url: str | None = _setting(None, _url, "For clients: the data plane, if the API's origin is not it.")
-    api_token: str | None = _setting(None, _token, "For clients: the key, if it is not this home's.", secret=True)
+    data_plane_url: str | None = _setting(
+        None, _url, "For clients: the data plane, if the API's origin is not it."
+    )
+    api_token: str | None = _setting(
+        None, _token, "For clients: the key, if it is not this home's.", secret=True
+    )
     template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
     runtime_fallback: RuntimeName | None = _setting(
         None, _fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
@@ -135,19 +141,25 @@ class Settings:
     max_memory_mib: int = _setting(8192, _whole(limits.MIN_MEMORY_MIB), "The most memory.")
     max_disk_mib: int = _setting(131072, _whole(1), "The most disk.")
     max_processes: int = _setting(512, _whole(16, 32768), "Processes and threads in one sandbox.")
-    max_open_files: int = _setting(8192, _whole(256, 1048576), "Open descriptors of one process in a sandbox.")
+    max_open_files: int = _setting(
+        8192, _whole(256, 1048576), "Open descriptors of one process in a sandbox."
+    )
     memory_overcommit: float = _setting(
         8.0, _positive, "The sandboxes' summed memory may reach this multiple of the host's."
     )
     min_free_memory_mib: int = _setting(256, _whole(0), "Host memory that sandboxes must leave free.")
     min_free_disk_mib: int = _setting(1024, _whole(0), "Disk under the home that sandboxes must leave free.")
     cgroup_parent: str | None = _setting(
-        None, _cgroup_path, "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1."
+        None,
+        _cgroup_path,
+        "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1.",
     )
     control_uid: int | None = _setting(
         None, _whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
     )
-    log_level: str = _setting("info", _choice("debug", "info", "warning", "error"), "How much the server logs.")
+    log_level: str = _setting(
+        "info", _choice("debug", "info", "warning", "error"), "How much the server logs."
+    )
 
     @property
     def default_size(self) -> Size:
@@ -212,7 +224,9 @@ def _suggestion(name: str, spell: Callable[[str], str]) -> str:
 def _read_file(path: Path) -> Iterable[tuple[str, str]]:
     try:
         data = path.read_bytes()
-        document = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        document = tomllib.loads(
+            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        )
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:

@@ -35,7 +35,9 @@ class Task:
     @classmethod
     def read(cls, text: str) -> "Task":
         content = json.loads(text)
-        return cls(**content | {"settings": settings.parse(content["settings"]), "owner": tuple(content["owner"])})
+        return cls(
+            **content | {"settings": settings.parse(content["settings"]), "owner": tuple(content["owner"])}
+        )
 
     def as_file(self) -> IO[bytes]:
         file = open(os.memfd_create("task"), "w+b")  # noqa: SIM115
@@ -49,14 +51,21 @@ def command_line(name: str) -> list[str]:
     path = [str(Path(spacebox.__file__).parent.parent)]
     path += [site.getusersitepackages()] if site.getusersitepackages() in sys.path else []
     path += [entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry.startswith("/")]
-    variables = [f"PATH={packages.SYSTEM_PATH}", f"PYTHONPATH={':'.join(dict.fromkeys(path))}", "LC_ALL=C.UTF-8"]
+    variables = [
+        f"PATH={packages.SYSTEM_PATH}",
+        f"PYTHONPATH={':'.join(dict.fromkeys(path))}",
+        "LC_ALL=C.UTF-8",
+    ]
     argv = ["env", "-i", *variables, sys.executable, "-B", "-P", "-m", "spacebox.roles", name]
     return argv if os.geteuid() == 0 else ["sudo", *argv]
 
 
 def run(name: str, task: Task) -> "subprocess.CompletedProcess[bytes]":
     """Progress shows on stderr, and the result is the task's stdout."""
-    with task.as_file() as file, subprocess.Popen(command_line(name), stdin=file, stdout=subprocess.PIPE) as child:
+    with (
+        task.as_file() as file,
+        subprocess.Popen(command_line(name), stdin=file, stdout=subprocess.PIPE) as child,
+    ):
         try:
             output, _ = child.communicate()
         except KeyboardInterrupt:

@@ -52,7 +52,9 @@ class Resources:
 
     def resolve(self, default: Size) -> Size:
         return Size(
-            self.vcpu or default.vcpu, self.memory_mib or default.memory_mib, self.disk_mib or default.disk_mib
+            self.vcpu or default.vcpu,
+            self.memory_mib or default.memory_mib,
+            self.disk_mib or default.disk_mib,
         )
 
 

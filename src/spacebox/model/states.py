@@ -39,7 +39,7 @@ GOAL = {
 
 # The state that a sandbox is in while an action works on it. Each such state also leads to itself: that is
 # how an operation carries on after a crash.
-_VIA = {
+_VIA: dict[tuple[Action, State], State] = {
     (Action.CREATE, State.CREATING): State.STARTING,
     (Action.CREATE, State.STARTING): State.STARTING,
     (Action.PAUSE, State.RUNNING): State.PAUSING,

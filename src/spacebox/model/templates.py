@@ -26,7 +26,7 @@ def parse_reference(text: str) -> Reference:
     match = _REFERENCE.fullmatch(text) if len(text) <= 384 else None
     if match is None:
         raise invalid(
-            f"{excerpt(text)} is not a template reference: use name, name:tag or name@sha256:<12-64 hex digits>",
+            f"{excerpt(text)} is not a template: use name, name:tag or name@sha256:<12-64 hex digits>",
             "template",
         )
     return Reference(match["name"], None if match["digest"] else match["tag"] or "latest", match["digest"])

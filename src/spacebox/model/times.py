@@ -23,7 +23,7 @@ def parse_duration(text: str, field: str) -> Fraction:
     match = _DURATION.fullmatch(text) if len(text) <= 24 else None
     if match is None:
         raise invalid(
-            f"{field} must be one number and one of the units s, m, h and d, such as 45s; got {excerpt(text)}",
+            f"{field} must be a number and one of the units s, m, h and d, such as 45s; got {excerpt(text)}",
             field,
         )
     seconds = Fraction(match[1]) * _UNIT_SECONDS[match[2]]

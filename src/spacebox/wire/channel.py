@@ -52,7 +52,9 @@ class Channel:
         data = bytearray()
         while len(data) < size:
             try:
-                part, extras, _, _ = self._socket.recvmsg(size - len(data), _FD_SPACE, socket.MSG_CMSG_CLOEXEC)
+                part, extras, _, _ = self._socket.recvmsg(
+                    size - len(data), _FD_SPACE, socket.MSG_CMSG_CLOEXEC
+                )
             except BlockingIOError:
                 await self._ready(writing=False)
                 continue

@@ -53,7 +53,7 @@ def _counters(path: str) -> dict[str, str]:
 
 def _v1_folders(table: list[Mount], parent: str | None) -> dict[str, str]:
     """In every hierarchy, so that whatever clears out the server's own cgroup in one does not find us."""
-    folders = {}
+    folders: dict[str, str] = {}
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, names, own = line.split(":", 2)
         for mount in table:

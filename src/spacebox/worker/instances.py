@@ -56,7 +56,9 @@ class Instances:
     def new_build(self, shape: Shape, image: Image) -> Build:
         settings, installed = self._settings, self._installed
         platform = choose_platform(settings.gvisor_platform, installed.runsc_version)
-        return Build(shape, image, installed.programs, platform, settings.max_processes, settings.max_open_files)
+        return Build(
+            shape, image, installed.programs, platform, settings.max_processes, settings.max_open_files
+        )
 
     def find_all(self) -> list[Instance]:
         """What an earlier worker left."""
@@ -93,13 +95,19 @@ class Instances:
         key, room, memory, disk = agent.new_key(), 0, _BOOT_BYTES, 0
         if origin:
             snapshot, folder = origin
-            key, room, memory = snapshot.key, runtime.working_room(snapshot.kernel_bytes), snapshot.memory_bytes
+            key, room, memory = (
+                snapshot.key,
+                runtime.working_room(snapshot.kernel_bytes),
+                snapshot.memory_bytes,
+            )
             disk = max(0, sum(file.stat().st_size for file in folder.iterdir()) - memory)
         async with self._starts:
             self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
             with self._reserve(memory, disk):
                 name = secrets.token_hex(8)
-                instance = Instance(self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key))
+                instance = Instance(
+                    self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key)
+                )
                 self._promised[instance.folder] = build.shape.size.memory_mib
                 try:
                     await self._launch(instance, room, origin[1] if origin else None)
@@ -127,9 +135,10 @@ class Instances:
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
-        await self._await_agent(instance)
-        if room:
+        if snapshot:
             self._lower_ceiling(instance)
+        else:
+            await self._await_agent(instance)
 
     async def _await_agent(self, instance: Instance) -> None:
         runtime, loop = self.runtime(instance), asyncio.get_running_loop()
@@ -175,7 +184,9 @@ class Instances:
                 try:
                     snapshots.partial(snapshot_id).mkdir(0o700)
                     await runtime.save(instance, snapshots.partial(snapshot_id))
-                    made = Snapshot(snapshot_id, record.binding, record.build, record.key, memory.total, memory.private)
+                    made = Snapshot(
+                        snapshot_id, record.binding, record.build, record.key, memory.total, memory.private
+                    )
                     await asyncio.to_thread(snapshots.commit, made)
                 except BaseException:
                     await asyncio.to_thread(snapshots.remove, snapshot_id)
@@ -199,9 +210,14 @@ class Instances:
         with suppress(FileNotFoundError):
             if instance.cgroup.oom_kills():
                 limit = instance.build.shape.size.memory_mib
-                return Failure("out_of_memory", f"it ran out of memory (limit {limit} MiB) faster than a command could be ended")
+                return Failure(
+                    "out_of_memory",
+                    f"it ran out of memory (limit {limit} MiB) faster than a command could be ended",
+                )
             if instance.cgroup.refused_forks():
-                return Failure("process_limit", f"it went far past its limit of {instance.build.max_processes} processes")
+                return Failure(
+                    "process_limit", f"it went far past its limit of {instance.build.max_processes} processes"
+                )
         return Failure("runtime_exited", "its kernel or its first process, the agent, crashed or was killed")
 
     async def free(self, instance: Instance) -> None:

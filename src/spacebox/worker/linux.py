@@ -44,7 +44,10 @@ def setns(fd: int, kind: int) -> None:
 
 def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0, options: str = "") -> None:
     arguments = (os.fsencode(source), os.fsencode(target), kind.encode())
-    _check(_libc.mount(*arguments, ctypes.c_ulong(flags), os.fsencode(options)), f"mount {kind or source} on {target}")
+    _check(
+        _libc.mount(*arguments, ctypes.c_ulong(flags), os.fsencode(options)),
+        f"mount {kind or source} on {target}",
+    )
 
 
 def private_mounts() -> None:

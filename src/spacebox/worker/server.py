@@ -12,6 +12,7 @@ from spacebox.model.operations import Fault
 from spacebox.wire import codec, frames
 from spacebox.wire.channel import Channel, ready
 from spacebox.wire.worker import Done, Request
+from spacebox.worker.installed import Installed
 from spacebox.worker.service import Service
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,9 @@ async def _perform(service: Service, payload: bytes) -> object:
         return Fault(Code.OPERATION_FAILED, str(error) or repr(error), {})
     except Exception as error:
         log.exception("a call failed")
-        return Fault(Code.INTERNAL, f"the worker failed with {type(error).__name__}; see the server's log", {})
+        return Fault(
+            Code.INTERNAL, f"the worker failed with {type(error).__name__}; see the server's log", {}
+        )
 
 
 async def _answer(service: Service, sock: socket.socket) -> None:
@@ -45,22 +48,20 @@ async def _answer(service: Service, sock: socket.socket) -> None:
                     with result:
                         await channel.send(frames.OK, b"{}", result)
                 else:
-                    await channel.send(frames.ERROR if isinstance(result, Fault) else frames.OK, codec.encode(result))
+                    await channel.send(
+                        frames.ERROR if isinstance(result, Fault) else frames.OK, codec.encode(result)
+                    )
         except OSError as error:
             log.debug("control hung up: %r", error)
 
 
 def _collect_programs(home: Home, in_use: set[str] | None) -> None:
-    def busy() -> None:
-        raise BlockingIOError
-
-    try:
-        with files.lock(home.setup_lock, busy):
+    with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
+        if held and in_use is not None:
+            in_use |= {part.digest for part in Installed.load(home).parts.values()}
             for folder in home.programs.iterdir():
-                if in_use is not None and f"sha256:{folder.name}" not in in_use:
+                if f"sha256:{folder.name}" not in in_use:
                     files.remove(folder.rename(folder.with_suffix(".partial")))
-    except BlockingIOError:
-        return  # a set-up is adding one
 
 
 async def serve(settings: Settings, listener: socket.socket) -> None:

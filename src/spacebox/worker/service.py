@@ -92,7 +92,8 @@ class Service:
 
     def digests_in_use(self) -> set[str] | None:
         """Of programs; None if an unreadable snapshot might need any of them."""
-        builds = [holder.build for holder in (*self._bound.values(), *self._snapshots.known.values())]
+        builds = [instance.build for instance in self._bound.values()]
+        builds += [snapshot.build for snapshot in self._snapshots.known.values()]
         programs = [self._installed.programs, *(build.programs for build in builds)]
         return None if self._snapshots.unreadable else {d for each in programs for d in vars(each).values()}
 
@@ -106,7 +107,9 @@ class Service:
 
     async def _carry_on(self, instance: Instance) -> None:
         try:
-            if self._instances.is_from_this_boot(instance) and self._instances.runtime(instance).main_pid(instance):
+            if self._instances.is_from_this_boot(instance) and self._instances.runtime(instance).main_pid(
+                instance
+            ):
                 await self._instances.carry_on(instance)
                 return
         except OSError as error:
@@ -154,7 +157,9 @@ class Service:
             return {name: self._instances.runtime(each).disk_bytes(each) for name, each in watched.items()}
 
         while True:
-            for sandbox_id in await watchdog.find_disk_fillers(self._instances.capacity.disk_is_critical, disk_use):
+            for sandbox_id in await watchdog.find_disk_fillers(
+                self._instances.capacity.disk_is_critical, disk_use
+            ):
                 log.warning("pausing %s, which writes to a nearly full host disk", sandbox_id)
                 with suppress(SpaceError, OSError, KeyError):
                     await self.pause(wire.Pause(sandbox_id, _generation(self._bound[sandbox_id])))
@@ -171,8 +176,11 @@ class Service:
     def _holdings(self, sandbox_id: str) -> wire.Holdings:
         instance = self._bound.get(sandbox_id)
         return wire.Holdings(
-            instance and wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure),
-            tuple(wire.SnapshotReport(each.id, each.binding.generation) for each in self._snapshots.of(sandbox_id)),
+            wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure) if instance else None,
+            tuple(
+                wire.SnapshotReport(each.id, each.binding.generation)
+                for each in self._snapshots.of(sandbox_id)
+            ),
         )
 
     async def _destroy(self, sandbox_id: str) -> None:
@@ -188,7 +196,9 @@ class Service:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), wire.WATCH_SECONDS)
         suspended = {snapshot.binding.sandbox_id for snapshot in list(self._snapshots.known.values())}
-        return wire.Inventory(self._version, {name: self._holdings(name) for name in {*self._bound, *suspended}})
+        return wire.Inventory(
+            self._version, {name: self._holdings(name) for name in {*self._bound, *suspended}}
+        )
 
     async def inspect(self, call: wire.Inspect) -> wire.Holdings:
         async with self._turn(call.sandbox_id):
@@ -202,12 +212,16 @@ class Service:
                 if _generation(present) == call.generation and present.record.phase is not Phase.ENDED:
                     return
                 await self._destroy(call.sandbox_id)
-            if any(each.binding.generation >= call.generation for each in self._snapshots.of(call.sandbox_id)):
+            if any(
+                each.binding.generation >= call.generation for each in self._snapshots.of(call.sandbox_id)
+            ):
                 raise SpaceError(Code.CONFLICT, "that instance of the sandbox has been suspended already")
             if call.snapshot_id is None:
                 instance = await self._instances.start(self._instances.new_build(call.shape, call.image))
             elif snapshot := self._snapshots.known.get(call.snapshot_id):
-                instance = await self._instances.start(snapshot.build, (snapshot, self._snapshots.folder(snapshot.id)))
+                instance = await self._instances.start(
+                    snapshot.build, (snapshot, self._snapshots.folder(snapshot.id))
+                )
             else:
                 raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
             try:
@@ -263,4 +277,6 @@ class Service:
         try:
             return await agent.connect(instance)
         except OSError as error:
-            raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the sandbox's agent does not answer ({error!r})") from None
+            raise SpaceError(
+                Code.SERVICE_UNAVAILABLE, f"the sandbox's agent does not answer ({error!r})"
+            ) from None

@@ -48,7 +48,9 @@ class Snapshots:
         return self._root / f"{snapshot_id}.partial"
 
     def of(self, sandbox_id: str) -> list[Snapshot]:
-        return [snapshot for snapshot in list(self.known.values()) if snapshot.binding.sandbox_id == sandbox_id]
+        return [
+            snapshot for snapshot in list(self.known.values()) if snapshot.binding.sandbox_id == sandbox_id
+        ]
 
     def commit(self, snapshot: Snapshot) -> None:
         partial = self.partial(snapshot.id)

@@ -52,7 +52,9 @@ async def guard_memory(instance: Instance, runtime: Runtime) -> None:
             kills = cgroup.oom_kills()
             if not await _answers(instance, "ping"):
                 return
-        await asyncio.sleep(min(_LONGEST, max(_SHORTEST, (line - used) / _FASTEST_BYTES_PER_SECOND / size.vcpu)))
+        await asyncio.sleep(
+            min(_LONGEST, max(_SHORTEST, (line - used) / _FASTEST_BYTES_PER_SECOND / size.vcpu))
+        )
 
 
 async def find_disk_fillers(

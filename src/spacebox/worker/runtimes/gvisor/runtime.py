@@ -98,7 +98,9 @@ class Gvisor:
         }
         (folder / "boot" / "boot.json").write_text(json.dumps(boot))
         (folder / "guest-memory").write_text(f"{memory}\n")
-        programs = (folder_of(self._home.programs, d) for d in (build.programs.interpreter, build.programs.agent))
+        programs = (
+            folder_of(self._home.programs, d) for d in (build.programs.interpreter, build.programs.agent)
+        )
         (folder / "config.json").write_text(json.dumps(spec.config(instance, *programs)))
 
     def _launch(self, instance: Instance, seconds: float, *arguments: str) -> None:
@@ -110,7 +112,13 @@ class Gvisor:
         layers = [folder_of(self._home.layers, digest) for digest in instance.build.image.layers]
         mount_root(layers or [folder / "empty"], folder)
         # The guest can write to the slot, and the host's disk must not be what it writes to.
-        linux.mount("volumes", folder / "volumes", "tmpfs", linux.MS_NODEV | linux.MS_NOSUID, "size=4k,nr_inodes=64,mode=755")
+        linux.mount(
+            "volumes",
+            folder / "volumes",
+            "tmpfs",
+            linux.MS_NODEV | linux.MS_NOSUID,
+            "size=4k,nr_inodes=64,mode=755",
+        )
         # runsc reports the cgroup's limit as the guest's MemTotal; show it the guest's share.
         linux.mount(folder / "guest-memory", instance.cgroup.memory_limit_file, flags=linux.MS_BIND)
         with network.inside(instance.netns):
@@ -136,7 +144,9 @@ class Gvisor:
     def _call(self, instance: Instance, seconds: float, *arguments: str) -> None:
         # runsc inherits the lock, so a new worker waits for the call that a killed one left running.
         with files.lock(instance.folder / "calls.lock") as lock:
-            subprocesses.run(self._runsc(instance, *arguments), seconds, cwd=instance.folder, keep_open=[lock])
+            subprocesses.run(
+                self._runsc(instance, *arguments), seconds, cwd=instance.folder, keep_open=[lock]
+            )
 
     async def save(self, instance: Instance, snapshot: Path) -> None:
         seconds = _deadline(instance.cgroup.memory().total + self.disk_bytes(instance))
@@ -148,7 +158,9 @@ class Gvisor:
 
     async def release(self, instance: Instance) -> None:
         instance.cgroup.thaw()
-        with suppress(ProgramFailed):  # the save may not have got as far as pausing; the caller asks the agent
+        with suppress(
+            ProgramFailed
+        ):  # the save may not have got as far as pausing; the caller asks the agent
             await in_own_thread(lambda: self._call(instance, _SECONDS, "resume"))
 
     def main_pid(self, instance: Instance) -> int | None:
@@ -157,7 +169,9 @@ class Gvisor:
             with suppress(FileNotFoundError, ProcessLookupError):
                 # The stubs, one for each guest address space, descend from the Sentry.
                 parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-                if parent not in pids and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+                if parent not in pids and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(
+                    b"runsc-sandbox"
+                ):
                     return pid
         return None
 

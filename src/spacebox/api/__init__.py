@@ -1,0 +1,1 @@
+"""The HTTP APIs. Each translates to control's use cases and does nothing else."""

@@ -1,0 +1,108 @@
+"""What happens to every request before routing: its id, its token, and the shape of its errors."""
+
+import logging
+import re
+
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spacebox.control.identity import unauthorized
+from spacebox.control.service import Control
+from spacebox.dataplane import routes as dataplane
+from spacebox.dataplane import sse, tokens
+from spacebox.dataplane.frames import pairs
+from spacebox.model import ids
+from spacebox.model.accounts import Caller, Surface
+from spacebox.model.errors import Code, SpaceError, not_found
+
+log = logging.getLogger(__name__)
+
+PROBES = ("/healthz", "/readyz")
+
+_CALLER = "spacebox.caller"
+_REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_GUARDED = re.compile(r"/(v1|auth/v1|admin/api/v1)(/|$)")
+_OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config")}
+
+
+class Error(BaseModel):
+    code: str
+    message: str
+    request_id: str
+    retryable: bool
+    details: list[dataplane.Detail]
+
+
+def caller_of(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope[_CALLER]
+    return caller
+
+
+def _error_response(error: SpaceError, path: str, request_id: str) -> Response:
+    if path.startswith(dataplane.PREFIX):
+        response = dataplane.error_response(error)
+    else:
+        content = {"code": error.code, "message": error.message, "request_id": request_id}
+        response = JSONResponse(content | {"retryable": error.retryable, "details": pairs(error)}, error.status)
+    if error.retryable and error.retry_after:
+        response.headers["retry-after"] = str(error.retry_after)
+    if error.code is Code.UNAUTHORIZED:
+        response.headers["www-authenticate"] = "Bearer"
+    return response
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, control: Control, data_plane: tuple[str, int]) -> None:
+        self._app = app
+        self._control = control
+        self._data_plane = data_plane
+
+    def _is_data_plane(self, scope: Scope) -> bool:
+        host, port = scope["server"]
+        return bool(port == self._data_plane[1] and self._data_plane[0] in (host, "0.0.0.0", "::"))
+
+    async def _admit(self, scope: Scope, connection: HTTPConnection) -> None:
+        path = scope["path"]
+        if path.startswith(dataplane.PREFIX) or path in PROBES:
+            return
+        # An operator may expose the data plane's port and keep the API's private.
+        if self._is_data_plane(scope) or scope["type"] != "http":
+            raise not_found("the route")
+        if _GUARDED.match(path) and (scope["method"], path) not in _OPEN:
+            if (token := tokens.bearer(connection)) is None:
+                raise unauthorized()
+            scope[_CALLER] = caller = await self._control.identity.authenticate(token, Surface.NATIVE)
+            if path.startswith("/auth/") and not caller.by_login:
+                raise SpaceError(Code.UNAUTHORIZED, "this route takes a login token, not a service key")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope = dict(scope)
+        if scope["path"].startswith("/api/v1/"):
+            scope["path"] = scope["path"].removeprefix("/api")
+        if scope.get("method") == "HEAD":  # the server drops the body
+            scope |= {"method": "GET", sse.HEAD_REQUEST: True}
+        connection = HTTPConnection(scope)
+        offered = (connection.headers.get(name, "") for name in ("x-request-id", "x-correlation-id"))
+        request_id = next(filter(_REQUEST_ID.fullmatch, offered), None) or ids.mint(ids.Prefix.REQUEST)
+        answered = False
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+            await send(message)
+
+        try:
+            await self._admit(scope, connection)
+            await self._app(scope, receive, send_with_id)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            if answered or not isinstance(error, SpaceError):
+                log.exception("request %s failed", request_id)
+            if not answered:
+                known = error if isinstance(error, SpaceError) else SpaceError(Code.INTERNAL, "see the server's log")
+                await _error_response(known, scope["path"], request_id)(scope, receive, send_with_id)

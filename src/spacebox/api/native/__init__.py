@@ -1,0 +1,1 @@
+"""SPACE's API, under /v1."""

@@ -1,0 +1,1 @@
+"""The use cases, and the controller that carries operations out."""

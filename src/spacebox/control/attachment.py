@@ -1,0 +1,223 @@
+"""One client's view of one command, which outlasts the connections to the agent that carry it."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from spacebox.control import changes
+from spacebox.control.activity import Activity
+from spacebox.control.agents import (
+    SILENCE_SECONDS,
+    SMALL_FRAME,
+    AgentConnection,
+    AgentLost,
+    Agents,
+    UnknownProcess,
+    garbled,
+    parse,
+)
+from spacebox.control.sandboxes import Sandboxes, note_use
+from spacebox.model import events, states, times
+from spacebox.model.commands import Exit, ExitStatus, Session
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.sandboxes import Sandbox
+from spacebox.model.states import State
+from spacebox.store import sandboxes, sessions
+from spacebox.store.database import Database
+from spacebox.wire import frames
+from spacebox.wire.agent import MAX_SEQ, Agreed, AttachReply, ExitReply
+
+_WAKE_SECONDS = 5.0
+_RECONNECT_SECONDS = 120.0
+_RETRY_SECONDS = 0.25
+_DETACH_SECONDS = 1.0
+# A start that the store has recorded may still be on its way to the agent for this long.
+_START_SECONDS = 3.0
+
+
+def _not_ready() -> SpaceError:
+    return SpaceError(Code.NOT_READY, "the sandbox is not running yet", retry_after=2)
+
+
+class Attachment:
+    sandbox: Sandbox
+
+    def __init__(
+        self,
+        db: Database,
+        sandbox_cases: Sandboxes,
+        agents: Agents,
+        activity: Activity,
+        feed: changes.Changes,
+        session: Session,
+        reader: str,
+    ) -> None:
+        self._db = db
+        self._sandboxes = sandbox_cases
+        self._activity = activity
+        self._changes = feed
+        self._reader = reader
+        self._link = AsyncExitStack()
+        self._connection: AgentConnection | None = None
+        self._pid: int | None = None
+        self._seq = 0
+        self._gaps: list[events.Gap] = []
+        self._exit: Exit | None = None
+        self._truncated = False
+        self.agents = agents
+        self.session = session
+
+    async def open(self, after: int | None, interactive: bool) -> None:
+        """Whatever keeps the stream from opening is raised here."""
+        self._seq = after or 0
+        if after is None:
+            self._gaps.append(events.Gap(0, misplaced=True))
+        sandbox = await self._sandboxes.use(self.session.org_id, self.session.sandbox_id, _WAKE_SECONDS)
+        if not sandbox:
+            raise _not_ready()
+        self.sandbox = sandbox
+        # Connect first: once the start is recorded, a failure to reach the agent would lose the command.
+        connection = await self._link.enter_async_context(self.agents.connect(sandbox))
+        with self._activity.starting(sandbox.id):
+            first = self.session.started_at is None and await self._db.write(self._record_start)
+            spec = self.session.spec
+            await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
+
+    def _record_start(self, db: Connection) -> bool:
+        sandbox, session = sandboxes.lock(db, self.sandbox.id), sessions.get(db, self.session.id)
+        if not (sandbox and session) or (sandbox.state, sandbox.generation) != (
+            State.RUNNING,
+            self.sandbox.generation,
+        ):
+            raise _not_ready()
+        now = times.now()
+        self.session = (
+            session if session.started_at else sessions.update(db, session, started_at=now, updated_at=now)
+        )
+        return session.started_at is None
+
+    async def _attach(self, connection: AgentConnection, start: object = None) -> None:
+        session = self.session
+        patience = _START_SECONDS - (times.now() - (session.started_at or session.created_at)).total_seconds()
+        arguments = {
+            "id": session.id,
+            "reader": self._reader,
+            "after": self._seq,
+            "patience": max(0, patience),
+        }
+        connection.request("attach", start=start, **arguments)
+        try:
+            reply = await connection.reply(AttachReply)
+        except UnknownProcess:
+            # The agent has dropped a finished command, or was never told of this one.
+            self._exit = session.exit or Exit(ExitStatus.UNKNOWN, 1, times.now())
+            self._truncated = self._exit.status is not ExitStatus.UNKNOWN
+            if self._truncated:
+                self._gaps.append(events.Gap(self._seq, misplaced=False))
+            return
+        if reply.misplaced:
+            self._seq = 0
+            self._gaps.append(events.Gap(0, misplaced=True))
+        if reply.after < self._seq:
+            raise garbled()
+        if reply.after > self._seq:
+            self._seq, self._truncated = reply.after, True
+            self._gaps.append(events.Gap(reply.after, misplaced=False))
+        self._connection, self._pid = connection, reply.pid
+
+    async def follow(self) -> AsyncGenerator[events.Event, None]:
+        """Ends after Exited, or without it if the server is stopping."""
+        yield events.Attached(self.session.id, self.sandbox.generation, self.sandbox.node_id or "")
+        yield events.Started(self.session.id, self._pid)
+        heard = asyncio.get_running_loop().time()
+        while not self._changes.closing:
+            while self._gaps:
+                yield self._gaps.pop(0)
+            if self._exit:
+                yield events.Exited(self.session.id, self._exit, self._truncated)
+                return
+            try:
+                if self._connection is None:
+                    async for news in self._reconnect():
+                        yield news
+                elif event := self._read(
+                    *await self._connection.receive(SMALL_FRAME, 2 * frames.HEARTBEAT_SECONDS)
+                ):
+                    yield event
+                heard = asyncio.get_running_loop().time()
+            except TimeoutError:
+                yield events.Quiet()
+                if asyncio.get_running_loop().time() - heard > SILENCE_SECONDS:
+                    self._connection = None
+            except AgentLost:
+                self._connection = None
+                await asyncio.sleep(0.02)
+
+    def _read(self, kind: int, payload: bytes) -> events.Event | None:
+        if kind == frames.HEARTBEAT:
+            return events.Quiet()
+        if kind == frames.EXIT:
+            self._exit = parse(ExitReply, payload).value()
+            return None
+        self._seq += 1
+        in_order = self._seq <= MAX_SEQ and payload.startswith(frames.SEQ.pack(self._seq))
+        if kind not in (frames.STDOUT, frames.STDERR) or not in_order:
+            raise garbled()
+        return events.Output(kind == frames.STDERR, self._seq, payload[frames.SEQ.size :])
+
+    async def _reconnect(self) -> AsyncGenerator[events.Event, None]:
+        """Waits out a pause or a suspend, however long, without waking the sandbox."""
+        loop = asyncio.get_running_loop()
+        deadline, told = loop.time() + _RECONNECT_SECONDS, False
+        with self._changes.of(self.sandbox.id) as changed:
+            while not self._changes.closing:
+                await self._link.aclose()
+                before = self.sandbox.generation
+                self.sandbox = sandbox = await self._sandboxes.get(self.session.org_id, self.sandbox.id)
+                if sandbox.state in states.GONE:
+                    raise sandbox.not_running()
+                if not told:
+                    told, steady = True, sandbox.state is State.RUNNING and sandbox.generation == before
+                    yield events.Reconnecting(
+                        "backend_restart" if steady else "route_generation_changed", before
+                    )
+                if sandbox.state is not State.RUNNING:
+                    if not await changes.wait(changed, frames.HEARTBEAT_SECONDS):
+                        yield events.Quiet()
+                    deadline = loop.time() + _RECONNECT_SECONDS
+                    continue
+                try:
+                    await self._attach(await self._link.enter_async_context(self.agents.connect(sandbox)))
+                except AgentLost:
+                    if loop.time() > deadline:
+                        raise SpaceError(
+                            Code.SERVICE_UNAVAILABLE, "the sandbox's agent has stopped answering"
+                        ) from None
+                    yield events.Quiet()
+                    await changes.wait(changed, _RETRY_SECONDS)
+                else:
+                    yield events.Reconnected(sandbox.generation, sandbox.node_id or "")
+                    return
+
+    async def close(self) -> None:
+        await self._link.aclose()
+        if self._changes.closing or (self._pid is None and self._exit is None):
+            return
+        with suppress(SpaceError, TimeoutError):
+            if self._exit is None:
+                # Or the agent would take this for a fault of ours, and hold the command up for our return.
+                async with asyncio.timeout(_DETACH_SECONDS):
+                    await self.agents.call(
+                        self.sandbox, "detach", Agreed, id=self.session.id, reader=self._reader
+                    )
+        with suppress(SpaceError):
+            await self._db.write(self._record_end)
+
+    def _record_end(self, db: Connection) -> None:
+        if sandbox := sandboxes.lock(db, self.sandbox.id):
+            note_use(db, sandbox)
+        if self._exit and self._exit != self.session.exit:
+            sessions.update(db, self.session, exit=self._exit, updated_at=times.now())

@@ -1,0 +1,44 @@
+"""Wakes whoever waits for a sandbox or an operation to change."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self.closing = False
+        """The server is stopping, so streams end and their clients reconnect."""
+
+    def announce(self, *ids: str) -> None:
+        for changed in ids:
+            for event in self._waiters.get(changed, ()):
+                event.set()
+
+    def close(self) -> None:
+        self.closing = True
+        self.announce(*self._waiters)
+
+    @contextmanager
+    def of(self, resource_id: str) -> Iterator[asyncio.Event]:
+        """Enter it before reading the resource, or a change in between would be missed."""
+        event = asyncio.Event()
+        waiters = self._waiters.setdefault(resource_id, set())
+        waiters.add(event)
+        try:
+            yield event
+        finally:
+            waiters.remove(event)
+            if not waiters:
+                del self._waiters[resource_id]
+
+
+async def wait(event: asyncio.Event, seconds: float) -> bool:
+    """Whether it was set in time. Leaves it clear."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    happened = event.is_set()
+    event.clear()
+    return happened

@@ -1,0 +1,120 @@
+"""Who is calling: tokens, logins, and the accounts of the first start."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from sqlalchemy import Connection
+
+from spacebox.control.passwords import Passwords
+from spacebox.model import ids, limits, times
+from spacebox.model.accounts import (
+    OPERATOR_EMAIL,
+    ApiKey,
+    Caller,
+    FirstCredentials,
+    Organization,
+    Role,
+    Surface,
+    User,
+    new_token,
+    token_hash,
+)
+from spacebox.model.errors import Code, SpaceError
+from spacebox.store import accounts
+from spacebox.store.database import Database
+
+FIRST_ORGANIZATION = "default"
+
+_LAST_USE_PRECISION = timedelta(minutes=1)
+_OPERATOR_KEY, _TENANT_KEY = "operator.key", "api.key"
+
+
+def unauthorized() -> SpaceError:
+    return SpaceError(Code.UNAUTHORIZED, "the bearer token is missing, unknown, revoked or expired")
+
+
+def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
+    now = times.now()
+    root = accounts.user_by_email(db, OPERATOR_EMAIL)
+    if root is None:
+        organization = Organization(ids.mint(), FIRST_ORGANIZATION, now)
+        root = User(ids.mint(), organization.id, OPERATOR_EMAIL, Role.ADMIN, True, None, now)
+        accounts.add_organization(db, organization)
+        accounts.add_user(db, root)
+    for name, hashed in ((_OPERATOR_KEY, first.operator_key_hash), (_TENANT_KEY, first.tenant_key_hash)):
+        if accounts.key_by_token(db, hashed):
+            continue
+        # The owner has deleted the file to get a new key, so the old one must stop working.
+        for old in accounts.list_keys(db, root.org_id, include_revoked=False):
+            if (old.name, old.user_id) == (name, root.id):
+                accounts.revoke_key(db, old.id, now)
+        operator = name == _OPERATOR_KEY
+        accounts.add_key(
+            db,
+            ApiKey(
+                ids.mint(), root.org_id, name, root.id, root.email, tuple(Surface), operator, hashed, now, now
+            ),
+        )
+    return root
+
+
+class Identity:
+    def __init__(self, db: Database, passwords: Passwords) -> None:
+        self._db = db
+        self._passwords = passwords
+
+    async def adopt(self, first: FirstCredentials) -> None:
+        root = await self._db.write(lambda db: _ensure_first_accounts(db, first))
+        if first.password and not (
+            root.password_hash and await self._passwords.matches(root.password_hash, first.password)
+        ):
+            hashed = await self._passwords.hash(first.password)
+            await self._db.write(lambda db: accounts.set_password(db, root.id, hashed))
+
+    async def authenticate(self, token: str, surface: Surface) -> Caller:
+        """Nothing is cached, so a revocation takes effect at once."""
+        hashed, now = token_hash(token), times.now()
+        found = await self._db.read(
+            lambda db: accounts.key_by_token(db, hashed) or accounts.user_by_login(db, hashed, now)
+        )
+        if found is None:
+            raise unauthorized()
+        if isinstance(found, User):
+            return Caller(found.org_id, found.id, found.role, found.operator, hashed, by_login=True)
+        key, role = found
+        if key.revoked_at or surface not in key.surfaces:
+            raise unauthorized()
+        if key.last_used_at is None or now - key.last_used_at > _LAST_USE_PRECISION:
+            with suppress(SpaceError):  # reads go on working on a full disk
+                await self._db.write(lambda db: accounts.note_key_use(db, key.id, now))
+        return Caller(key.org_id, key.user_id, role, key.operator, hashed, by_login=False)
+
+    async def log_in(self, email: str, password: str, address: str) -> tuple[str, User, Organization]:
+        limits.check_text(email, limits.NAME_BYTES, "email")
+        limits.check_text(password, limits.PASSWORD_BYTES, "password")
+        email, token = email.strip().lower(), new_token()
+        wrong = SpaceError(Code.UNAUTHORIZED, "the email or the password is wrong")
+        user = await self._db.read(lambda db: accounts.user_by_email(db, email))
+        right = await self._passwords.guess(email, address, user.password_hash if user else None, password)
+        if user is None or not right:
+            raise wrong
+
+        def record(db: Connection) -> Organization:
+            organization = accounts.get_organization(db, user.org_id)
+            if organization is None or accounts.get_user(db, user.id) != user:  # changed during the check
+                raise wrong
+            accounts.add_login(db, token_hash(token), user.id, times.now() + limits.LOGIN_LIFETIME)
+            return organization
+
+        return token, user, await self._db.write(record)
+
+    async def log_out(self, caller: Caller) -> None:
+        await self._db.write(lambda db: accounts.remove_login(db, caller.token_hash))
+
+    async def describe(self, caller: Caller) -> tuple[User, Organization]:
+        user, organization = await self._db.read(
+            lambda db: (accounts.get_user(db, caller.user_id), accounts.get_organization(db, caller.org_id))
+        )
+        if user is None or organization is None:
+            raise unauthorized()
+        return user, organization

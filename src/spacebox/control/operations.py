@@ -1,0 +1,72 @@
+"""Reading and following operations."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from sqlalchemy import Connection
+
+from spacebox.control import changes
+from spacebox.model import limits
+from spacebox.model.accounts import Caller
+from spacebox.model.errors import not_found
+from spacebox.model.operations import OPEN, Operation, OperationEvent
+from spacebox.model.pages import Page
+from spacebox.store import operations
+from spacebox.store.database import Database
+
+_QUIET_SECONDS = 15
+
+
+def _owned(db: Connection, org_id: str, operation_id: str) -> Operation:
+    operation = operations.get(db, operation_id)
+    if operation is None or operation.org_id != org_id:
+        raise not_found("the operation")
+    return operation
+
+
+class Operations:
+    def __init__(self, db: Database, feed: changes.Changes) -> None:
+        self._db = db
+        self._changes = feed
+
+    async def get(self, caller: Caller, operation_id: str) -> Operation:
+        return await self._db.read(lambda db: _owned(db, caller.org_id, operation_id))
+
+    async def wait(self, org_id: str, operation_id: str, seconds: float) -> Operation:
+        """The operation once it has ended, or as it stands when the time is up or the server stops."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        with self._changes.of(operation_id) as changed:
+            while True:
+                operation = await self._db.read(lambda db: _owned(db, org_id, operation_id))
+                left = deadline - asyncio.get_running_loop().time()
+                if operation.state not in OPEN or self._changes.closing or left <= 0:
+                    return operation
+                await changes.wait(changed, min(left, _QUIET_SECONDS))
+
+    async def _history(
+        self, caller: Caller, operation_id: str, after: int, count: int
+    ) -> tuple[Operation, list[OperationEvent]]:
+        return await self._db.read(
+            lambda db: (
+                _owned(db, caller.org_id, operation_id),
+                operations.events(db, operation_id, after, count),
+            )
+        )
+
+    async def events(self, caller: Caller, operation_id: str, after: int, limit: int) -> Page[OperationEvent]:
+        return Page.cut((await self._history(caller, operation_id, after, limit + 1))[1], limit)
+
+    async def follow(
+        self, caller: Caller, operation_id: str, after: int
+    ) -> AsyncGenerator[OperationEvent | None, None]:
+        """Until the operation ends. None means that nothing has happened for a while."""
+        with self._changes.of(operation_id) as changed:
+            while not self._changes.closing:
+                operation, events = await self._history(caller, operation_id, after, limits.PAGE_ITEMS)
+                for event in events:
+                    after = event.sequence
+                    yield event
+                if operation.state not in OPEN and after >= operation.last_event:
+                    return
+                if after >= operation.last_event and not await changes.wait(changed, _QUIET_SECONDS):
+                    yield None

@@ -1,0 +1,62 @@
+"""Control's side of the worker's socket."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from spacebox.host.files import short_path
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.operations import Fault
+from spacebox.wire import codec, frames
+from spacebox.wire import worker as wire
+from spacebox.wire.channel import Channel
+
+T = TypeVar("T")
+
+# The worker gives each step a deadline that fits the sandbox. This one is for a worker that hangs.
+_LIFECYCLE_SECONDS = 6 * 3600
+_QUICK_SECONDS = 2 * wire.WATCH_SECONDS
+
+
+class WorkerAway(SpaceError):
+    """The call may or may not have taken effect, and can be made again."""
+
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(Code.SERVICE_UNAVAILABLE, f"the worker is unavailable ({cause!r})", retry_after=1)
+
+
+class WorkerLink:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    @asynccontextmanager
+    async def _exchange(self, call: wire.Call, seconds: float) -> AsyncIterator[tuple[Channel, bytes]]:
+        try:
+            sock = socket.socket(socket.AF_UNIX)
+            with Channel(sock) as channel:
+                with short_path(self._path) as address:
+                    sock.connect(address)  # a Unix socket connects at once or not at all
+                async with asyncio.timeout(seconds):
+                    await channel.send(frames.REQUEST, codec.encode(wire.Request(call)))
+                    kind, payload = await channel.receive(wire.REPLY_BYTES)
+                if kind != frames.OK:
+                    raise codec.decode(Fault, payload).error()
+                yield channel, payload
+        except OSError as error:
+            raise WorkerAway(error) from None
+
+    async def ask(self, call: wire.Describe | wire.Watch | wire.Inspect, reply: type[T]) -> T:
+        seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect) else _QUICK_SECONDS
+        async with self._exchange(call, seconds) as (_, payload):
+            return codec.decode(reply, payload)
+
+    async def tell(self, call: wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune) -> None:
+        async with self._exchange(call, _LIFECYCLE_SECONDS):
+            return
+
+    async def connect(self, sandbox_id: str, generation: int) -> socket.socket:
+        async with self._exchange(wire.Connect(sandbox_id, generation), _QUICK_SECONDS) as (channel, _):
+            return channel.take_socket()

@@ -1,0 +1,1 @@
+"""Streams between clients and guests: SSE and WebSocket."""

@@ -1,0 +1,111 @@
+"""Server-sent events."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from spacebox.control.attachment import Attachment
+from spacebox.dataplane.frames import Framer, error_frame
+from spacebox.model.errors import SpaceError
+
+MEDIA_TYPE = "text/event-stream"
+HEARTBEAT = b":\n\n"
+HEAD_REQUEST = "spacebox.head"
+
+_HEARTBEAT_SECONDS = 14.0
+
+Chunks = AsyncGenerator[bytes, None]
+
+
+def wanted(accept: str | None) -> bool:
+    for entry in (accept or "").lower().replace(" ", "").split(","):
+        kind, *parameters = entry.split(";")
+        if kind == MEDIA_TYPE:
+            return not any(p.startswith("q=") and not p[2:].strip("0.") for p in parameters)
+    return False
+
+
+def encode(name: str, data: Mapping[str, object], event_id: int | None = None) -> bytes:
+    tail = "" if event_id is None else f"id: {event_id}\n"
+    return f"event: {name}\ndata: {json.dumps(data, separators=(',', ':'))}\n{tail}\n".encode()
+
+
+class EventStream(Response):
+    """Opens its source only when it is sent, so that nothing is left open if it never is."""
+
+    def __init__(
+        self,
+        source: Callable[[AsyncExitStack], Awaitable[Chunks]],
+        status_code: int = 200,
+        fallback: Response | None = None,
+    ) -> None:
+        self._source = source
+        self._fallback = fallback
+        self.status_code = status_code
+        self.background = None
+        self.raw_headers = [
+            (b"content-type", MEDIA_TYPE.encode()),
+            (b"cache-control", b"no-cache"),
+            (b"x-accel-buffering", b"no"),
+        ]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+        if scope.get(HEAD_REQUEST):  # must not start a command
+            await send(start)
+            await send({"type": "http.response.body"})
+            return
+        async with AsyncExitStack() as stack:
+            try:
+                chunks = await stack.enter_async_context(aclosing(await self._source(stack)))
+            except SpaceError:
+                if self._fallback is None:
+                    raise
+                await stack.aclose()
+                await self._fallback(scope, receive, send)
+                return
+
+            async def pump() -> None:
+                await send(start)
+                async for chunk in chunks:
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                await send({"type": "http.response.body"})
+
+            async with asyncio.TaskGroup() as tasks:
+                pumping = tasks.create_task(pump())
+                # This also comes once the response is complete.
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+                pumping.cancel()
+
+
+async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -> Chunks:
+    loop = asyncio.get_running_loop()
+    sent_at = loop.time()
+    try:
+        async with aclosing(attachment.follow()) as stream:
+            async for event in stream:
+                chunk = b"".join(encode(frame["type"], frame, number) for frame, number in framer.frames(event))
+                if chunk or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
+                    yield lead + chunk or HEARTBEAT
+                    lead, sent_at = b"", loop.time()
+    except SpaceError as error:
+        yield encode("error", error_frame("backend_stream_error", error))
+
+
+def session_stream(
+    attach: AbstractAsyncContextManager[Attachment],
+    framer: Framer,
+    *,
+    lead: bytes = b"",
+    status_code: int = 200,
+    fallback: Response | None = None,
+) -> EventStream:
+    async def source(stack: AsyncExitStack) -> Chunks:
+        return _session_chunks(await stack.enter_async_context(attach), framer, lead)
+
+    return EventStream(source, status_code, fallback)

@@ -1,0 +1,36 @@
+"""`python -m spacebox.roles NAME`, with a Task on stdin."""
+
+import importlib
+import signal
+import sys
+
+from spacebox.host.progress import say
+from spacebox.host.tasks import Task
+from spacebox.model.errors import SpaceError
+
+_ENTRIES = {
+    "serve": ("supervisor", "serve"),
+    "serve-temporarily": ("supervisor", "serve_temporarily"),
+    "control": ("unprivileged", "start_control"),
+    "worker": ("worker", "main"),
+    "setup": ("chores", "set_up"),
+    "doctor": ("chores", "doctor"),
+    "uninstall": ("chores", "uninstall"),
+    "bench": ("chores", "bench"),
+}
+
+
+def main() -> None:
+    module, function = _ENTRIES[sys.argv[1]]
+    task = Task.read(sys.stdin.read())
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what is half made is cleared away
+    try:
+        getattr(importlib.import_module(f"spacebox.roles.{module}"), function)(task)
+    except (SpaceError, OSError) as error:
+        say(str(error))
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+main()

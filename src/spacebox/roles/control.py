@@ -1,0 +1,90 @@
+"""Control's process: the API, the data plane and the controller, without privileges."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+from types import FrameType
+
+import uvicorn
+import uvloop
+
+from spacebox.api import app
+from spacebox.control.service import Control
+from spacebox.control.worker_link import WorkerLink
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.host.tasks import Task
+from spacebox.model import limits
+from spacebox.model.accounts import FirstCredentials
+from spacebox.store.database import Database
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, control: Control) -> None:
+        super().__init__(config)
+        self._control = control
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._control.end_streams()
+        await super().shutdown(sockets)
+
+
+def _master_key(home: Home) -> bytes:
+    if not home.master_key.exists():
+        files.replace(home.master_key, os.urandom(32))
+    return home.master_key.read_bytes()
+
+
+async def _report_ready(control: Control, pipe: int) -> None:
+    while not control.ready:
+        await asyncio.sleep(0.005)
+    gc.freeze()  # what start-up made stays, and need not be searched in the middle of a request
+    os.write(pipe, b"!")
+
+
+async def _serve(task: Task, home: Home, db: Database) -> None:
+    await db.upgrade()
+    control = Control(task.settings, db, WorkerLink(home.worker_socket), _master_key(home))
+    await control.identity.adopt(FirstCredentials(**task.arguments["credentials"]))
+    api, data_plane = (socket.socket(fileno=fd) for fd in task.arguments["listeners"])
+    config = uvicorn.Config(
+        app.create(control, data_plane.getsockname()[:2]),
+        http="h11",  # httptools puts no bound on a request's head
+        h11_max_incomplete_event_size=limits.HEADER_BYTES,
+        ws="websockets-sansio",
+        ws_max_size=limits.SOCKET_FRAME_BYTES,
+        ws_per_message_deflate=False,
+        # A slow reader answers pings late and must lose nothing. TCP keep-alive finds the dead ones.
+        ws_ping_timeout=None,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=650,
+        timeout_graceful_shutdown=2,
+    )
+    # A WebSocket that is refused with an HTTP error is no fault of the server's.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "completing handshake" not in str(record.msg))
+    async with asyncio.TaskGroup() as tasks:
+        work = [tasks.create_task(control.run()), tasks.create_task(_report_ready(control, task.arguments["ready"]))]
+        await _Server(config, control).serve([api, data_plane])
+        for each in work:
+            each.cancel()
+
+
+def serve(task: Task) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    home = Home(task.settings.home)
+    with files.lock(home.control):  # a predecessor may still be dying
+        db = Database(home.database)
+        try:
+            uvloop.run(_serve(task, home, db))
+        finally:
+            db.close()

@@ -1,0 +1,1 @@
+"""The schema, its migrations and the queries. They use nothing that PostgreSQL lacks."""

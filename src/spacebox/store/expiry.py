@@ -1,0 +1,26 @@
+"""Deletes rows whose time is over."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from spacebox.model import limits
+from spacebox.store.schema import idempotency_keys, logins, operations, sessions
+
+_BATCH = 1000
+
+
+def sweep(db: Connection, now: datetime) -> int:
+    """A batch at a time, so that requests get their turn. Returns how many rows went."""
+    removed = 0
+    for table, expired in (
+        (idempotency_keys, idempotency_keys.c.expires_at <= now),
+        (sessions, sessions.c.expires_at <= now),
+        (logins, logins.c.expires_at <= now),
+        (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
+    ):
+        (key,) = table.primary_key
+        removed += db.execute(
+            table.delete().where(key.in_(select(key).where(expired).limit(_BATCH)))
+        ).rowcount
+    return removed

@@ -1,0 +1,1 @@
+"""Alembic's folder. Migrations only go forward."""

@@ -1,0 +1,91 @@
+"""Queries on operations and their events."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from spacebox.model import ids
+from spacebox.model.operations import (
+    OPEN,
+    STATE_AFTER,
+    EventType,
+    Fault,
+    Operation,
+    OperationEvent,
+    OperationState,
+)
+from spacebox.model.states import Action
+from spacebox.store.rows import every, first
+from spacebox.store.schema import operation_events, operations
+
+_ALL = select(*(column for column in operations.c if column.name != "position"))
+_GET = _ALL.where(operations.c.id == bindparam("operation"))
+_OPEN = _ALL.where(operations.c.sandbox_id == bindparam("sandbox"), operations.c.completed_at.is_(None))
+_OLDEST_OPEN = _OPEN.order_by(operations.c.position).limit(1)
+_NEWEST_OPEN = _OPEN.order_by(operations.c.position.desc()).limit(1)
+_UPDATE = operations.update().where(operations.c.id == bindparam("operation"))
+
+
+def add(
+    db: Connection, org_id: str, action: Action, sandbox_id: str, reason: str, now: datetime
+) -> Operation:
+    operation_id = ids.mint(ids.Prefix.OPERATION)
+    operation = Operation(
+        operation_id, org_id, action, sandbox_id, OperationState.QUEUED, reason, 1, now, now
+    )
+    db.execute(operations.insert(), vars(operation))
+    db.execute(
+        operation_events.insert(), vars(OperationEvent(operation_id, 1, EventType.CREATED, reason, now))
+    )
+    return operation
+
+
+def advance(
+    db: Connection,
+    operation: Operation,
+    event: EventType,
+    message: str,
+    now: datetime,
+    fault: Fault | None = None,
+) -> Operation:
+    state, sequence = STATE_AFTER[event], operation.last_event + 1
+    changes: dict[str, Any] = {
+        "state": state,
+        "progress": message,
+        "last_event": sequence,
+        "fault": fault,
+        "updated_at": now,
+        "started_at": operation.started_at or now,
+        "completed_at": None if state in OPEN else now,
+    }
+    db.execute(_UPDATE, {"operation": operation.id, **changes})
+    db.execute(operation_events.insert(), vars(OperationEvent(operation.id, sequence, event, message, now)))
+    return replace(operation, **changes)
+
+
+def get(db: Connection, operation_id: str) -> Operation | None:
+    return first(Operation, db.execute(_GET, {"operation": operation_id}))
+
+
+def oldest_open(db: Connection, sandbox_id: str) -> Operation | None:
+    return first(Operation, db.execute(_OLDEST_OPEN, {"sandbox": sandbox_id}))
+
+
+def newest_open(db: Connection, sandbox_id: str) -> Operation | None:
+    return first(Operation, db.execute(_NEWEST_OPEN, {"sandbox": sandbox_id}))
+
+
+def sandboxes_with_open_ones(db: Connection) -> list[str]:
+    return list(
+        db.scalars(select(operations.c.sandbox_id).where(operations.c.completed_at.is_(None)).distinct())
+    )
+
+
+def events(db: Connection, operation_id: str, after: int, count: int) -> list[OperationEvent]:
+    column = operation_events.c
+    query = select(operation_events).where(
+        column.operation_id == operation_id, column.sequence > min(after, 2**31 - 1)
+    )
+    return every(OperationEvent, db.execute(query.order_by(column.sequence).limit(count)))

@@ -1,0 +1,83 @@
+"""Queries on sandboxes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, and_, bindparam, exists, func, or_, select
+
+from spacebox.model.limits import metadata_text
+from spacebox.model.sandboxes import Sandbox, SandboxFilter
+from spacebox.model.states import State
+from spacebox.store.rows import first
+from spacebox.store.schema import labels, sandboxes
+
+_GET = select(sandboxes).where(sandboxes.c.id == bindparam("sandbox"))
+_LOCK = _GET.with_for_update()
+_UPDATE = sandboxes.update().where(sandboxes.c.id == bindparam("sandbox"))
+
+
+def add(db: Connection, sandbox: Sandbox) -> None:
+    db.execute(sandboxes.insert(), vars(sandbox))
+    if pairs := sandbox.spec.metadata.items():
+        db.execute(
+            labels.insert(),
+            [{"sandbox_id": sandbox.id, "key": k, "value": metadata_text(v)} for k, v in pairs],
+        )
+
+
+def get(db: Connection, sandbox_id: str) -> Sandbox | None:
+    return first(Sandbox, db.execute(_GET, {"sandbox": sandbox_id}))
+
+
+def lock(db: Connection, sandbox_id: str) -> Sandbox | None:
+    """As `get`, for a transaction that goes on to write."""
+    return first(Sandbox, db.execute(_LOCK, {"sandbox": sandbox_id}))
+
+
+def update(db: Connection, sandbox: Sandbox, **changes: Any) -> Sandbox:
+    db.execute(_UPDATE, {"sandbox": sandbox.id, **changes})
+    return replace(sandbox, **changes)
+
+
+def remove(db: Connection, sandbox_id: str) -> None:
+    db.execute(sandboxes.delete().where(sandboxes.c.id == sandbox_id))
+
+
+def newest_first(
+    db: Connection, org_id: str, wanted: SandboxFilter, before: tuple[datetime, str] | None, count: int
+) -> Iterator[Sandbox]:
+    column = sandboxes.c
+    query = select(sandboxes).where(column.org_id == org_id)
+    if wanted.states:
+        query = query.where(column.state.in_(wanted.states))
+    for key, value in wanted.metadata:
+        query = query.where(
+            exists().where(labels.c.sandbox_id == column.id, labels.c.key == key, labels.c.value == value)
+        )
+    if before:
+        moment, sandbox_id = before
+        query = query.where(
+            and_(column.created_at <= moment, or_(column.created_at < moment, column.id < sandbox_id))
+        )
+    with db.execute(query.order_by(column.created_at.desc(), column.id.desc()).limit(count)) as rows:
+        yield from (Sandbox(**row) for row in rows.mappings())
+
+
+def any_in(db: Connection, org_id: str) -> bool:
+    return bool(db.scalar(select(exists().where(sandboxes.c.org_id == org_id))))
+
+
+def ids_in(db: Connection, states: set[State]) -> list[str]:
+    return list(db.scalars(select(sandboxes.c.id).where(sandboxes.c.state.in_(states))))
+
+
+def idle_since(db: Connection, now: datetime, count: int) -> list[str]:
+    query = select(sandboxes.c.id).where(sandboxes.c.idle_deadline <= now)
+    return list(db.scalars(query.order_by(sandboxes.c.idle_deadline).limit(count)))
+
+
+def next_idle_deadline(db: Connection) -> datetime | None:
+    deadline: datetime | None = db.scalar(select(func.min(sandboxes.c.idle_deadline)))
+    return deadline

@@ -1,0 +1,263 @@
+"""The tables as they are today. A change here needs a migration."""
+
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+from spacebox.model.accounts import Role, Surface
+from spacebox.model.commands import CommandSpec, Exit
+from spacebox.model.operations import EventType, Fault, OperationState
+from spacebox.model.sandboxes import SandboxSpec
+from spacebox.model.shapes import Shape
+from spacebox.model.states import Action, Failure, State
+from spacebox.model.templates import Image, Release
+from spacebox.wire import codec
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Moment(TypeDecorator[datetime]):
+    """Microseconds since 1970, which every database compares alike."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
+        return None if value is None else (value - _EPOCH) // _MICROSECOND
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else _EPOCH + value * _MICROSECOND
+
+
+class Document(TypeDecorator[Any]):
+    """A value of the model, as JSON. No query looks inside one."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
+        return None if value is None else codec.encode(value).decode()
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> object:
+        return None if value is None else codec.decode(self.kind, value)
+
+
+class Word(TypeDecorator[Any]):
+    """An enum as text, so that a new member needs no migration."""
+
+    impl = Text
+    cache_ok = True
+
+    def __init__(self, kind: type[StrEnum]) -> None:
+        super().__init__()
+        self.kind = kind
+
+    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
+        return None if value is None else str(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> object:
+        return None if value is None else self.kind(value)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _owner(name: str, target: str, *, key: bool = False) -> Column[str]:
+    return Column(name, Text, ForeignKey(target, ondelete="CASCADE"), nullable=False, primary_key=key)
+
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+organizations = Table(
+    "organizations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    _required("created_at", Moment),
+)
+
+users = Table(
+    "users",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("org_id", "organizations.id"),
+    Column("email", Text, nullable=False, unique=True),
+    _required("role", Word(Role)),
+    _required("operator", Boolean),
+    Column("password_hash", Text),
+    _required("created_at", Moment),
+    Index(None, "org_id"),
+)
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("token_hash", Text, primary_key=True),
+    _owner("user_id", "users.id"),
+    _required("expires_at", Moment),
+    Index(None, "user_id"),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("org_id", "organizations.id"),
+    _owner("user_id", "users.id"),
+    _required("name", Text),
+    _required("surfaces", Document(tuple[Surface, ...])),
+    _required("operator", Boolean),
+    Column("token_hash", Text, nullable=False, unique=True),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    Column("last_used_at", Moment),
+    Column("revoked_at", Moment),
+    Index(None, "org_id"),
+)
+
+templates = Table(
+    "templates",
+    metadata,
+    Column("id", Text, primary_key=True),
+    # An organization's id, or "" for the operator's. NULL would escape the unique constraint.
+    _required("scope", Text),
+    _required("name", Text),
+    _required("description", Text),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    UniqueConstraint("scope", "name"),
+)
+
+releases = Table(
+    "releases",
+    metadata,
+    _owner("template_id", "templates.id", key=True),
+    Column("digest", Text, primary_key=True),
+    _required("content", Document(Release)),
+)
+
+tags = Table(
+    "tags",
+    metadata,
+    _owner("template_id", "templates.id", key=True),
+    Column("tag", Text, primary_key=True),
+    _required("digest", Text),
+)
+
+sandboxes = Table(
+    "sandboxes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("org_id", Text, ForeignKey("organizations.id"), nullable=False),
+    _required("spec", Document(SandboxSpec)),
+    _required("state", Word(State)),
+    _required("generation", BigInteger),
+    Column("image", Document(Image)),
+    Column("shape", Document(Shape)),
+    Column("node_id", Text),
+    Column("snapshot_id", Text),
+    Column("failure", Document(Failure)),
+    Column("idle_deadline", Moment),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    Index(None, "org_id", "created_at", "id"),
+    Index(None, "org_id", "state", "created_at", "id"),
+    Index(None, "idle_deadline"),
+)
+
+# The sandboxes' metadata once more, in a form that a filter can use.
+labels = Table(
+    "labels",
+    metadata,
+    _owner("sandbox_id", "sandboxes.id", key=True),
+    Column("key", Text, primary_key=True),
+    _required("value", Text),
+    Index(None, "key", "value"),
+)
+
+operations = Table(
+    "operations",
+    metadata,
+    # The order of acceptance, which a clock that steps back cannot disturb.
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    _owner("org_id", "organizations.id"),
+    _required("action", Word(Action)),
+    _required("sandbox_id", Text),  # no foreign key: an operation outlives its sandbox
+    _required("state", Word(OperationState)),
+    _required("progress", Text),
+    _required("last_event", Integer),
+    Column("fault", Document(Fault)),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    Column("started_at", Moment),
+    Column("completed_at", Moment),
+    Index(None, "sandbox_id", "completed_at", "position"),
+    Index(None, "completed_at"),
+)
+
+operation_events = Table(
+    "operation_events",
+    metadata,
+    _owner("operation_id", "operations.id", key=True),
+    Column("sequence", Integer, primary_key=True),
+    _required("type", Word(EventType)),
+    _required("message", Text),
+    _required("created_at", Moment),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("org_id", Text),
+    _owner("sandbox_id", "sandboxes.id"),
+    _required("spec", Document(CommandSpec)),
+    _required("token_hash", Text),
+    _required("token_expires_at", Moment),
+    Column("started_at", Moment),
+    Column("exit", Document(Exit)),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    _required("expires_at", Moment),
+    Index(None, "sandbox_id"),
+    Index(None, "expires_at"),
+)
+
+idempotency_keys = Table(
+    "idempotency_keys",
+    metadata,
+    Column("id", Text, primary_key=True),  # a hash of organization, route and key
+    _required("request_hash", Text),
+    _required("resource_id", Text),
+    _required("expires_at", Moment),
+    Index(None, "expires_at"),
+)
