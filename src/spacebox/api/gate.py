@@ -45,7 +45,9 @@ def _error_response(error: SpaceError, path: str, request_id: str) -> Response:
         response = dataplane.error_response(error)
     else:
         content = {"code": error.code, "message": error.message, "request_id": request_id}
-        response = JSONResponse(content | {"retryable": error.retryable, "details": pairs(error)}, error.status)
+        response = JSONResponse(
+            content | {"retryable": error.retryable, "details": pairs(error)}, error.status
+        )
     if error.retryable and error.retry_after:
         response.headers["retry-after"] = str(error.retry_after)
     if error.code is Code.UNAUTHORIZED:
@@ -104,5 +106,9 @@ class Gate:
             if answered or not isinstance(error, SpaceError):
                 log.exception("request %s failed", request_id)
             if not answered:
-                known = error if isinstance(error, SpaceError) else SpaceError(Code.INTERNAL, "see the server's log")
+                known = (
+                    error
+                    if isinstance(error, SpaceError)
+                    else SpaceError(Code.INTERNAL, "see the server's log")
+                )
                 await _error_response(known, scope["path"], request_id)(scope, receive, send_with_id)

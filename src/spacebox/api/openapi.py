@@ -34,7 +34,9 @@ def _select(generated: Document, only: tuple[str, ...] | None) -> Document:
                 if "HTTPValidationError" in json.dumps(operation["responses"].get("422")):  # FastAPI's guess
                     del operation["responses"]["422"]
                 short = path.removeprefix("/v1")
-                paths.setdefault(short, {} if short != path else {"servers": [{"url": "/"}]})[method] = operation
+                paths.setdefault(short, {} if short != path else {"servers": [{"url": "/"}]})[method] = (
+                    operation
+                )
     bearer = {"type": "http", "scheme": "bearer"}
     document["components"]["securitySchemes"] = {"managementToken": bearer, "attachmentToken": bearer}
     document |= {"paths": paths, "servers": [{"url": "/v1"}], "security": [{"managementToken": []}]}

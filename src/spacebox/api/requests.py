@@ -24,7 +24,12 @@ _BODY_SECONDS = 60
 
 IdempotencyKey = Annotated[
     str,
-    Header(alias="Idempotency-Key", min_length=1, max_length=limits.IDEMPOTENCY_KEY_CHARACTERS, pattern=r"^[\t -~]+$"),
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=limits.IDEMPOTENCY_KEY_CHARACTERS,
+        pattern=r"^[\t -~]+$",
+    ),
 ]
 Limit = Annotated[int, Query(ge=0, le=65535, description="0 means 100, and more than 1000 means 1000.")]
 
@@ -74,7 +79,11 @@ def _mistake(error: RequestValidationError, shape_status: int) -> SpaceError:
     problem = min(error.errors(), key=lambda problem: problem["loc"][0] == "body")
     place, *path = problem["loc"]
     field = ".".join(str(part)[:128] for part in path[:2])
-    message = f"{field or 'the body'}: {problem['msg']}" if place == "body" else f"the {place} {field}: {problem['msg']}"
+    message = (
+        f"{field or 'the body'}: {problem['msg']}"
+        if place == "body"
+        else f"the {place} {field}: {problem['msg']}"
+    )
     status = shape_status if place == "body" else 400
     return SpaceError(Code.INVALID_REQUEST, message, {"field": field} if field else None, status=status)
 

@@ -67,7 +67,9 @@ class Administration:
         """The caller's own comes first."""
         if not caller.operator:
             return [await self.organization(caller, caller.org_id)]
-        return sorted(await self._db.read(accounts.list_organizations), key=lambda each: each.id != caller.org_id)
+        return sorted(
+            await self._db.read(accounts.list_organizations), key=lambda each: each.id != caller.org_id
+        )
 
     async def organization(self, caller: Caller, org_id: str) -> Organization:
         return await self._db.read(lambda db: _managed(db, caller, org_id))

@@ -100,7 +100,7 @@ class Commands:
         ):
             raise SpaceError(
                 Code.UNAUTHORIZED,
-                "the attachment token is wrong, replaced or expired; repeat the request that made it for a new one",
+                "the attachment token is wrong, replaced or expired; repeat the request that made it",
             )
         return session
 

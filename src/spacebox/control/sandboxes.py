@@ -138,7 +138,7 @@ class Sandboxes:
         return await self._db.read(read)
 
     async def use(self, org_id: str, sandbox_id: str, seconds: float) -> Sandbox | Literal[False]:
-        """The sandbox once it runs, woken if its policy says so. False if that takes longer than `seconds`."""
+        """The sandbox once it runs, woken if its policy says so. False if that takes over `seconds`."""
         deadline = asyncio.get_running_loop().time() + seconds
 
         def admit(db: Connection) -> tuple[Sandbox, bool]:

@@ -58,7 +58,9 @@ class Control:
         """Leaves out the sandboxes that turned out to have failed or been deleted."""
         queued = await self.sandboxes.suspend_all(caller)
         ended = [await self.operations.wait(each.org_id, each.id, math.inf) for each in queued]
-        return [each for each in ended if not each.fault or each.fault.code not in (Code.CONFLICT, Code.NOT_FOUND)]
+        return [
+            each for each in ended if not each.fault or each.fault.code not in (Code.CONFLICT, Code.NOT_FOUND)
+        ]
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -24,6 +24,7 @@ class Stdin:
         self._connection: AgentConnection | None = None
         self._writer = secrets.token_hex(8)
         self._offset = 0
+        self._connected_as = ""
 
     async def __aenter__(self) -> "Stdin":
         return self
@@ -39,22 +40,29 @@ class Stdin:
             except AgentLost:
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _write_chunk(self, chunk: bytes) -> None:
+    async def _write_chunk(self, chunk: bytes, writer: str, offset: int) -> None:
         connection, self._connection = self._connection, None
-        if connection is None:
+        if connection is None or writer != self._connected_as:
+            self._connected_as = writer
             await self._link.aclose()
             connection = await self._link.enter_async_context(
                 self._attachment.agents.connect(self._attachment.sandbox)
             )
-            connection.request("input", id=self._id, writer=self._writer)
+            connection.request("input", id=self._id, writer=writer)
             await connection.reply(Agreed)
-        connection.send(frames.INPUT, frames.SEQ.pack(self._offset) + chunk)
+        connection.send(frames.INPUT, frames.SEQ.pack(offset) + chunk)
         await connection.reply(Agreed, patient=True)
         self._connection = connection
 
-    async def write(self, data: bytes) -> None:
-        """Returns when the command's pipe has taken all of it, exactly once."""
-        await self._insist(lambda: self._write_chunk(data))
+    async def write(self, data: bytes, offset: int | None) -> None:
+        """Returns when the command's pipe has taken all of it, exactly once.
+
+        A client that counts its bytes itself, with `offset`, can send them again on a new connection.
+        """
+        if offset is not None:
+            await self._insist(lambda: self._write_chunk(data, "client", offset))
+            return
+        await self._insist(lambda: self._write_chunk(data, self._writer, self._offset))
         self._offset += len(data)
 
     async def _call(self, name: str, **arguments: object) -> None:

@@ -35,7 +35,11 @@ class SessionErrorEnvelope(BaseModel):
 
 
 def error_response(error: SpaceError) -> Response:
-    content = {"code": _CODES.get(error.code, error.code), "message": error.message, "retryable": error.retryable}
+    content = {
+        "code": _CODES.get(error.code, error.code),
+        "message": error.message,
+        "retryable": error.retryable,
+    }
     details = {"details": pairs(error)} if error.details else {}
     return JSONResponse({"error": content | details}, 502 if error.status == 412 else error.status)
 
@@ -44,7 +48,10 @@ def router(control: Control) -> APIRouter:
     routes = APIRouter()
     responses: dict[int | str, dict[str, Any]] = {
         200: {"description": "The events", "content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}},
-        **{status: {"model": SessionErrorEnvelope} for status in (400, 401, 403, 404, 409, 429, 500, 502, 503)},
+        **{
+            status: {"model": SessionErrorEnvelope}
+            for status in (400, 401, 403, 404, 409, 429, 500, 502, 503)
+        },
     }
 
     @routes.get(
@@ -55,7 +62,9 @@ def router(control: Control) -> APIRouter:
         openapi_extra={"security": [{"attachmentToken": []}]},
     )
     async def stream_session_events(
-        request: Request, session_id: str, last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None
+        request: Request,
+        session_id: str,
+        last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     ) -> Response:
         """Start the command if it has not started, and stream its output and exit."""
         session_id = ids.parse(ids.Prefix.COMMAND, session_id)

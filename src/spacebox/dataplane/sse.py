@@ -89,7 +89,9 @@ async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -
     try:
         async with aclosing(attachment.follow()) as stream:
             async for event in stream:
-                chunk = b"".join(encode(frame["type"], frame, number) for frame, number in framer.frames(event))
+                chunk = b"".join(
+                    encode(frame["type"], frame, number) for frame, number in framer.frames(event)
+                )
                 if chunk or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
                     yield lead + chunk or HEARTBEAT
                     lead, sent_at = b"", loop.time()

@@ -16,7 +16,11 @@ def bearer(connection: HTTPConnection) -> str | None:
 
 
 def subprotocols(connection: HTTPConnection) -> list[str]:
-    return [entry.strip() for entry in connection.headers.get("sec-websocket-protocol", "").split(",") if entry.strip()]
+    return [
+        entry.strip()
+        for entry in connection.headers.get("sec-websocket-protocol", "").split(",")
+        if entry.strip()
+    ]
 
 
 def check_shape(token: str) -> str:

@@ -45,6 +45,7 @@ class _Input(_Incoming):
     type: Literal["input"]
     seq: int
     data_base64: str
+    offset: int | None = Field(None, ge=0, lt=2**63)
 
 
 class _Bare(_Incoming):
@@ -76,7 +77,9 @@ class _Refusal(Exception):
 class _Conversation:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
-        self._inputs: asyncio.Queue[tuple[Callable[[], Awaitable[None]], Frame]] = asyncio.Queue(_WAITING_INPUTS)
+        self._inputs: asyncio.Queue[tuple[Callable[[], Awaitable[None]], Frame]] = asyncio.Queue(
+            _WAITING_INPUTS
+        )
 
     async def send(self, frame: Frame) -> None:
         try:
@@ -93,7 +96,9 @@ class _Conversation:
         try:
             return _MESSAGES.validate_json(message["text"])
         except ValueError:
-            raise _Refusal("attach_frame_invalid", "the frame is not JSON of a known type and shape") from None
+            raise _Refusal(
+                "attach_frame_invalid", "the frame is not JSON of a known type and shape"
+            ) from None
 
     async def first_frame_token(self) -> str:
         try:
@@ -103,7 +108,9 @@ class _Conversation:
                 raise _Refusal("attach_required", "the first frame must be `attach`, with the token")
             return tokens.check_shape(message.token)
         except TimeoutError:
-            raise _Refusal("attach_deadline_exceeded", f"no token came within {_FIRST_FRAME_SECONDS} s") from None
+            raise _Refusal(
+                "attach_deadline_exceeded", f"no token came within {_FIRST_FRAME_SECONDS} s"
+            ) from None
         except SpaceError as error:
             raise _Refusal("invalid_token", error) from None
 
@@ -153,7 +160,9 @@ class _Conversation:
                 data = base64.b64decode(message.data_base64, validate=True)
             except ValueError:
                 raise _Refusal("attach_frame_invalid", "data_base64 is not standard base64") from None
-            await self._inputs.put((lambda: stdin.write(data), accepted | {"type": "input_accepted"}))
+            await self._inputs.put(
+                (lambda: stdin.write(data, message.offset), accepted | {"type": "input_accepted"})
+            )
         elif message.type == "close_stdin":
             if spec.pty:
                 raise _Refusal("input_not_supported", "a pty cannot be closed; send Ctrl-D")
@@ -176,7 +185,9 @@ class _Conversation:
         """Returns the code to close with."""
         async with Stdin(attachment) as stdin, asyncio.TaskGroup() as group:
             jobs = (self._speak(attachment, framer), self._listen(attachment.session, stdin), self._feed())
-            done, pending = await asyncio.wait(map(group.create_task, jobs), return_when=asyncio.FIRST_COMPLETED)
+            done, pending = await asyncio.wait(
+                map(group.create_task, jobs), return_when=asyncio.FIRST_COMPLETED
+            )
             for task in pending:
                 task.cancel()
         return done.pop().result()
@@ -207,14 +218,18 @@ class Attaches:
         commands = self._control.commands
         session_id = ids.parse(ids.Prefix.COMMAND, socket.path_params["session_id"])
         token = tokens.attachment_token(socket)
-        framer = Framer(last_event_id(socket.headers.get("last-event-id", socket.query_params.get("last_event_id"))))
+        framer = Framer(
+            last_event_id(socket.headers.get("last-event-id", socket.query_params.get("last_event_id")))
+        )
         session = await commands.by_token(session_id, token) if token else None
         offered = tokens.subprotocols(socket)
         await socket.accept(offered[0] if offered else None)
         conversation, code = _Conversation(socket), _REFUSED
         try:
             try:
-                session = session or await commands.by_token(session_id, await self._first_frame_token(socket, conversation))
+                session = session or await commands.by_token(
+                    session_id, await self._first_frame_token(socket, conversation)
+                )
                 async with commands.attach(session, framer.after, interactive=True) as attachment:
                     code = await conversation.relay(attachment, framer)
             except _Refusal as refusal:

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from spacebox.host.files import short_path
 from spacebox.host.home import Home
-from spacebox.model.errors import unmet
+from spacebox.host.settings import Settings
+from spacebox.model.errors import SpaceError, unmet
 
 RUN_MARK = "spacebox.run"
 
@@ -52,7 +53,7 @@ class Lease:
             self._socket.sendall(json.dumps(message).encode() + b"\n")
 
     def discard_later(self, mark: str | None) -> None:
-        """Should this process die, the server deletes the sandboxes whose RUN_MARK metadata is `mark`."""
+        """Should this process die, the server deletes the sandboxes whose RUN_MARK is `mark`."""
         self._tell(discard=mark)
 
     def stop_server(self) -> None:
@@ -66,3 +67,23 @@ class Lease:
         with self._socket, suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.recv(1)
+
+
+def is_remote(settings: Settings) -> bool:
+    """Whether clients are pointed at another server than this home's.
+
+    After `spacebox env` they are pointed at this home's, which stays so when it has stopped.
+    """
+    home = Home(settings.home)
+    if settings.api_url is None:
+        return False
+    try:
+        own_key = settings.api_token in (None, home.tenant_key.read_text().strip())
+        lease = Lease.probe(home)
+    except (OSError, SpaceError):
+        return True
+    return (
+        settings.api_url != lease.api_url
+        if lease
+        else not (own_key and settings.api_url == settings.listen.url)
+    )

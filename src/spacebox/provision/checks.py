@@ -99,7 +99,11 @@ def _room(settings: Settings) -> Finding:
         capacity.require(MIN_MEMORY_MIB * MIB, 0)
     except SpaceError as error:
         return Finding("room", "warning", error.message, "Until some is freed, no sandbox can start or wake")
-    return Finding("room", "ok", f"{capacity.total_memory // MIB} MiB of memory, {capacity.free_disk() // MIB} MiB of free disk")
+    return Finding(
+        "room",
+        "ok",
+        f"{capacity.total_memory // MIB} MiB of memory, {capacity.free_disk() // MIB} MiB of free disk",
+    )
 
 
 def of_kernel(settings: Settings) -> Iterator[Finding]:
@@ -112,7 +116,9 @@ def of_kernel(settings: Settings) -> Iterator[Finding]:
         lambda: _cgroups(settings),
     )
     yield _attempt(
-        "overlay", "Load the overlay module, and keep SPACE_HOME on ext4, XFS or btrfs", lambda: _overlay(settings)
+        "overlay",
+        "Load the overlay module, and keep SPACE_HOME on ext4, XFS or btrfs",
+        lambda: _overlay(settings),
     )
 
 
@@ -136,7 +142,12 @@ def of_ports(settings: Settings) -> Iterator[Finding]:
             listen(address).close()
             yield Finding("ports", "ok", f"{address} is free")
         except OSError as error:
-            yield Finding("ports", "failed", f"cannot listen on {address}: {error.strerror}", port_remedy(error, setting))
+            yield Finding(
+                "ports",
+                "failed",
+                f"cannot listen on {address}: {error.strerror}",
+                port_remedy(error, setting),
+            )
 
 
 def _runsc(settings: Settings, version: str) -> Finding:
@@ -166,7 +177,9 @@ async def _lifecycle(settings: Settings, installed: Installed) -> str:
     folder.mkdir()
     try:
         snapshots, name = Snapshots(folder), ids.mint(ids.Prefix.SNAPSHOT)
-        build = instances.new_build(Shape(RuntimeName.GVISOR, Size(1, MIN_MEMORY_MIB, 16)), Image((), "root", {}))
+        build = instances.new_build(
+            Shape(RuntimeName.GVISOR, Size(1, MIN_MEMORY_MIB, 16)), Image((), "root", {})
+        )
         first = await instances.start(build)
         await instances.bind(first, Binding("trial", 1), {})
         await instances.save(first, snapshots, name)

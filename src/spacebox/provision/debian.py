@@ -36,7 +36,13 @@ class Debian:
     def bootstrap(self, options: Sequence[str], target: Path, scratch: Path) -> None:
         # In namespaces of its own: however it ends, no mount or process of its chroot stays behind.
         argv = ["unshare", "--mount", "--pid", "--uts", "--fork", "--mount-proc", "--kill-child"]
-        argv += ["mmdebstrap", "--mode=root", f"--keyring={_KEYRING}", '--aptopt=Acquire::Retries "3"', *options]
+        argv += [
+            "mmdebstrap",
+            "--mode=root",
+            f"--keyring={_KEYRING}",
+            '--aptopt=Acquire::Retries "3"',
+            *options,
+        ]
         argv += [SUITE, str(target), *([self.mirror] if self.mirror else [])]
         parent, began = os.getpid(), time.monotonic()
         with (
@@ -63,6 +69,6 @@ class Debian:
             if child.wait():
                 raise unmet(
                     f"mmdebstrap failed:\n{subprocesses.tail(log.fileno())}\n"
-                    "Set-up needs to reach a Debian mirror: set http_proxy or SPACE_DEBIAN_MIRROR if this host "
-                    f"needs them, and check that debian-archive-keyring is recent enough for {SUITE}"
+                    "Set-up needs to reach a Debian mirror: set http_proxy or SPACE_DEBIAN_MIRROR if this "
+                    f"host needs them, and check that debian-archive-keyring is recent enough for {SUITE}"
                 )

@@ -81,9 +81,13 @@ def fetch_runsc(debian: Debian, archive: Path, scratch: Path) -> None:
 def fetch_interpreter(debian: Debian, archive: Path, scratch: Path) -> None:
     say(f"fetching the guest agent's own Python from Debian {SUITE}")
     root, folder = scratch / "root", scratch / "interpreter"
-    debian.bootstrap(["--variant=extract", "--include=python3-minimal,libpython3-stdlib,libgcc-s1"], root, scratch)
+    debian.bootstrap(
+        ["--variant=extract", "--include=python3-minimal,libpython3-stdlib,libgcc-s1"], root, scratch
+    )
     binary, libraries = (root / "usr/bin/python3").resolve(), root / "usr/lib/x86_64-linux-gnu"
-    unwanted = shutil.ignore_patterns("test", "sitecustomize.py", "pydoc_data", "_test*", "xx*", "EXTERNALLY-MANAGED")
+    unwanted = shutil.ignore_patterns(
+        "test", "sitecustomize.py", "pydoc_data", "_test*", "xx*", "EXTERNALLY-MANAGED"
+    )
     shutil.copytree(root / "usr/lib" / binary.name, folder / "lib" / binary.name, ignore=unwanted)
     (folder / "bin").mkdir()
     shutil.copy(binary, folder / "bin/interpreter")
@@ -107,7 +111,9 @@ def _agent_files() -> dict[str, bytes]:
 
 
 def agent_recipe(interpreter_digest: str) -> str:
-    return recipe_of(interpreter_digest, {name: hashlib.sha256(data).digest() for name, data in _agent_files().items()})
+    return recipe_of(
+        interpreter_digest, {name: hashlib.sha256(data).digest() for name, data in _agent_files().items()}
+    )
 
 
 def pack_agent(interpreter: Path, archive: Path, scratch: Path) -> None:

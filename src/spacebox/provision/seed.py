@@ -14,7 +14,9 @@ from spacebox.worker.unpack import Unpacked
 
 NAME = "seed"
 
-_PACKAGES = "bash,ca-certificates,curl,git,netbase,procps,python3,python3-pip,python3-venv,python-is-python3,sudo"
+_PACKAGES = (
+    "bash,ca-certificates,curl,git,netbase,procps,python3,python3-pip,python3-venv,python-is-python3,sudo"
+)
 _ENV = {
     "PATH": "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG": "C.UTF-8",

@@ -115,21 +115,37 @@ class _Setup:
             if binary:
                 digest = self._from_here(partial(programs.pack_runsc, binary)).digest
             else:
-                digest = self._from_cache(root, "runsc", recipe, partial(programs.fetch_runsc, self._debian)).digest
-            self._note("runsc", recipe, digest, runsc_version=programs.runsc_version(folder_of(root, digest) / "runsc"))
+                digest = self._from_cache(
+                    root, "runsc", recipe, partial(programs.fetch_runsc, self._debian)
+                ).digest
+            self._note(
+                "runsc",
+                recipe,
+                digest,
+                runsc_version=programs.runsc_version(folder_of(root, digest) / "runsc"),
+            )
         if not self._has(root, "interpreter", recipe := programs.INTERPRETER_RECIPE):
             fetch = partial(programs.fetch_interpreter, self._debian)
             self._note("interpreter", recipe, self._from_cache(root, "interpreter", recipe, fetch).digest)
         interpreter = self.installed.parts["interpreter"].digest
         if not self._has(root, "agent", recipe := programs.agent_recipe(interpreter)):
-            self._note("agent", recipe, self._from_here(partial(programs.pack_agent, folder_of(root, interpreter))).digest)
+            self._note(
+                "agent",
+                recipe,
+                self._from_here(partial(programs.pack_agent, folder_of(root, interpreter))).digest,
+            )
 
     def seed(self) -> None:
         root = self._home.layers
         if not self._has(root, seed.NAME, seed.RECIPE):
             unpacked = self._from_cache(root, seed.NAME, seed.RECIPE, partial(seed.build, self._debian))
             template = seed.describe(folder_of(root, unpacked.digest), unpacked)
-            self._note(seed.NAME, seed.RECIPE, unpacked.digest, templates=self.installed.templates | {seed.NAME: template})
+            self._note(
+                seed.NAME,
+                seed.RECIPE,
+                unpacked.digest,
+                templates=self.installed.templates | {seed.NAME: template},
+            )
 
     @contextmanager
     def scratch(self) -> Iterator[None]:

@@ -16,7 +16,11 @@ from spacebox.worker.installed import Installed
 def set_up(task: Task) -> None:
     installed = setup.run(task, task.arguments["templates"])
     templates = {name: template.release.image.digest for name, template in installed.templates.items()}
-    print(json.dumps({"home": str(task.settings.home), "runsc": installed.runsc_version, "templates": templates}))
+    print(
+        json.dumps(
+            {"home": str(task.settings.home), "runsc": installed.runsc_version, "templates": templates}
+        )
+    )
 
 
 def _findings(task: Task) -> Iterator[preflight.Finding]:
@@ -25,7 +29,9 @@ def _findings(task: Task) -> Iterator[preflight.Finding]:
     try:
         setup.own_runsc(task)
     except SpaceError as error:
-        yield preflight.Finding("runsc", "failed", error.message, "Point SPACE_RUNSC at a recent runsc, or unset it")
+        yield preflight.Finding(
+            "runsc", "failed", error.message, "Point SPACE_RUNSC at a recent runsc, or unset it"
+        )
     with setup.turn(task) as home:
         installed = Installed.load(home)
         yield from checks.of_kernel(settings)

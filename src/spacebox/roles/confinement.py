@@ -61,4 +61,6 @@ def confine(uid: int, stage: Path, writable: Sequence[Path], readable: Sequence[
     os.umask(0o077)
     for needed in (Path(os.__file__), site / "uvloop/__init__.py", package / "__init__.py"):
         if not os.access(needed, os.R_OK):
-            raise unmet(f"the server's unprivileged user cannot read {needed}; run chmod -R o+rX on its folder")
+            raise unmet(
+                f"the server's unprivileged user cannot read {needed}; run chmod -R o+rX on its folder"
+            )

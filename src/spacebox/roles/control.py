@@ -73,7 +73,10 @@ async def _serve(task: Task, home: Home, db: Database) -> None:
     # A WebSocket that is refused with an HTTP error is no fault of the server's.
     logging.getLogger("uvicorn.error").addFilter(lambda record: "completing handshake" not in str(record.msg))
     async with asyncio.TaskGroup() as tasks:
-        work = [tasks.create_task(control.run()), tasks.create_task(_report_ready(control, task.arguments["ready"]))]
+        work = [
+            tasks.create_task(control.run()),
+            tasks.create_task(_report_ready(control, task.arguments["ready"])),
+        ]
         await _Server(config, control).serve([api, data_plane])
         for each in work:
             each.cancel()

@@ -69,10 +69,17 @@ def tcp_listener(settings: Settings, setting: str) -> socket.socket:
     try:
         listener = checks.listen(address)
     except OSError as error:
-        raise unmet(f"cannot listen on {address}: {error.strerror}. {checks.port_remedy(error, setting)}") from None
+        raise unmet(
+            f"cannot listen on {address}: {error.strerror}. {checks.port_remedy(error, setting)}"
+        ) from None
     # Connections inherit these. A client that vanished would otherwise hold up its command for good.
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3), (socket.TCP_NODELAY, 1)):
+    for option, value in (
+        (socket.TCP_KEEPIDLE, 30),
+        (socket.TCP_KEEPINTVL, 10),
+        (socket.TCP_KEEPCNT, 3),
+        (socket.TCP_NODELAY, 1),
+    ):
         listener.setsockopt(socket.IPPROTO_TCP, option, value)
     return listener
 

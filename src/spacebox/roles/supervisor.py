@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import os
 import signal
@@ -47,7 +48,9 @@ class _Role:
         with self._task.as_file() as file:
             # In a session of its own, so that the terminal's Ctrl-C reaches the supervisor alone.
             argv = [sys.executable, "-B", "-P", "-m", "spacebox.roles", self.name]
-            self._child = subprocess.Popen(argv, stdin=file, pass_fds=self._fds, cwd="/", start_new_session=True)
+            self._child = subprocess.Popen(
+                argv, stdin=file, pass_fds=self._fds, cwd="/", start_new_session=True
+            )
 
     def reaped(self, pid: int, status: int) -> None:
         if self._child and self._child.pid == pid:
@@ -60,7 +63,11 @@ class _Role:
             began = time.monotonic()
             await self.ended.wait()
             pause = min(5.0, 2 * pause + 0.05) if time.monotonic() - began < 5 else 0.0
-            log.error("%s ended with status %s; starting it again", self.name, self._child and self._child.returncode)
+            log.error(
+                "%s ended with status %s; starting it again",
+                self.name,
+                self._child and self._child.returncode,
+            )
             await asyncio.sleep(pause)
             self.start()
 
@@ -97,7 +104,9 @@ class _Supervisor:
         self._temporary = temporary
         self._home = Home(task.settings.home)
         # They stay open here, so a client waits for a restarting role instead of being refused.
-        self._listeners = [provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")]
+        self._listeners = [
+            provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")
+        ]
 
     async def run(self, on_ready: Callable[[str, str], None]) -> None:
         task, home, loop = self._task, self._home, asyncio.get_running_loop()
@@ -111,7 +120,9 @@ class _Supervisor:
         fds = [listener.fileno() for listener in self._listeners]
         bare = replace(task, settings=replace(task.settings, console_password=None), proxies={})
         roles = (
-            _Role("control", bare, [*fds, report], uid=uid, credentials=credentials, listeners=fds, ready=report),
+            _Role(
+                "control", bare, [*fds, report], uid=uid, credentials=credentials, listeners=fds, ready=report
+            ),
             _Role("worker", bare, [calls.fileno()], listener=calls.fileno()),
         )
         api_url, data_plane_url = (Address(*listener.getsockname()[:2]).url for listener in self._listeners)
@@ -123,7 +134,9 @@ class _Supervisor:
         try:
             for role in roles:
                 role.start()
-            if await _first_of(leases.stop, *(role.ended for role in roles), fd=readiness, seconds=_START_SECONDS):
+            if await _first_of(
+                leases.stop, *(role.ended for role in roles), fd=readiness, seconds=_START_SECONDS
+            ):
                 loop.add_reader(readiness, os.read, readiness, 64)
                 on_ready(api_url, data_plane_url)
                 await self._oversee(roles, leases, clients)
@@ -179,6 +192,11 @@ def serve(task: Task) -> None:
     def announce(api_url: str, data_plane_url: str) -> None:
         say(f"ready: API at {api_url}, data plane at {data_plane_url}")
         say('point a client at it with: eval "$(spacebox env)"')
+        if task.arguments.get("json"):
+            print(
+                json.dumps({"api_url": api_url, "data_plane_url": data_plane_url, "pid": os.getpid()}),
+                flush=True,
+            )
 
     with _the_only_server(task, temporary=False):
         supervisor = _Supervisor(task, temporary=False)
@@ -203,7 +221,9 @@ def serve_temporarily(task: Task) -> None:
         if os.fork():
             os.close(tell)
             if not os.read(news, 1):
-                raise unmet(f"the server did not start:\n{home.log.read_bytes()[logged:].decode(errors='replace')}")
+                raise unmet(
+                    f"the server did not start:\n{home.log.read_bytes()[logged:].decode(errors='replace')}"
+                )
             return
         os.setsid()
         os.chdir("/")

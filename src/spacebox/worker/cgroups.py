@@ -12,7 +12,7 @@ from spacebox.host.mounts import Mount, mounts
 
 _MOUNT = Path("/sys/fs/cgroup")
 _V2 = "unified"
-_V1_NEEDS = ("memory", "cpu", "pids", "freezer")
+_V1_NEEDS = ("memory", "cpu", "cpuacct", "pids", "freezer")
 _V2_NEEDS = ("memory", "cpu", "pids")
 _CPU_PERIOD = 100_000
 _WAIT_SECONDS = 30
@@ -164,6 +164,11 @@ class Cgroup:
         if self.v2:
             return Memory(int(stat["anon"]), int(stat["shmem"]))
         return Memory(int(stat["total_rss"]), int(stat["total_shmem"]))
+
+    def cpu_seconds(self) -> float:
+        if self.v2:
+            return int(_counters(self._file("cpu.stat"))["usage_usec"]) / 1e6
+        return int(_read(self._file("cpuacct.usage"))) / 1e9
 
     def oom_kills(self) -> int:
         return int(_counters(self._file("memory.oom_control", "memory.events"))["oom_kill"])

@@ -176,7 +176,9 @@ class Service:
     def _holdings(self, sandbox_id: str) -> wire.Holdings:
         instance = self._bound.get(sandbox_id)
         return wire.Holdings(
-            wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure) if instance else None,
+            wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure)
+            if instance
+            else None,
             tuple(
                 wire.SnapshotReport(each.id, each.binding.generation)
                 for each in self._snapshots.of(sandbox_id)

@@ -81,7 +81,9 @@ def router(control: Control) -> APIRouter:
         """Read an organization."""
         return show_organization(await admin.organization(*_target(request, org_id)))
 
-    @routes.delete("/orgs/{org_id}", operation_id="deleteOrganization", status_code=204, responses=errors(403, 404, 412))
+    @routes.delete(
+        "/orgs/{org_id}", operation_id="deleteOrganization", status_code=204, responses=errors(403, 404, 412)
+    )
     async def delete_organization(request: Request, org_id: str) -> None:
         """Delete an organization that has no sandbox, with its users and keys. For the operator."""
         await admin.remove_organization(*_target(request, org_id))
@@ -94,15 +96,21 @@ def router(control: Control) -> APIRouter:
     @routes.post("/orgs/{org_id}/users", operation_id="createUser", status_code=201, responses=_WRITE)
     async def create_user(request: Request, org_id: str, body: CreateUser) -> User:
         """Create a user. One without a password cannot log in, and only has keys."""
-        return show_user(await admin.add_user(*_target(request, org_id), body.email, Role(body.role), body.password))
+        return show_user(
+            await admin.add_user(*_target(request, org_id), body.email, Role(body.role), body.password)
+        )
 
     @routes.patch("/orgs/{org_id}/users/{user_id}", operation_id="changeUser", responses=_WRITE)
     async def change_user(request: Request, org_id: str, user_id: str, body: ChangeUser) -> User:
         """Change a user's role or password. A new password ends the user's logins."""
         role = Role(body.role) if body.role else None
-        return show_user(await admin.change_user(*_target(request, org_id), _uuid(user_id), role, body.password))
+        return show_user(
+            await admin.change_user(*_target(request, org_id), _uuid(user_id), role, body.password)
+        )
 
-    @routes.delete("/orgs/{org_id}/users/{user_id}", operation_id="deleteUser", status_code=204, responses=_READ)
+    @routes.delete(
+        "/orgs/{org_id}/users/{user_id}", operation_id="deleteUser", status_code=204, responses=_READ
+    )
     async def delete_user(request: Request, org_id: str, user_id: str) -> None:
         """Delete a user, with their logins and keys."""
         await admin.remove_user(*_target(request, org_id), _uuid(user_id))
@@ -113,7 +121,9 @@ def router(control: Control) -> APIRouter:
         return [show_key(key) for key in await admin.keys(*_target(request, org_id), include_revoked)]
 
     @routes.post("/orgs/{org_id}/api-keys", operation_id="createApiKey", status_code=201, responses=_WRITE)
-    async def create_api_key(request: Request, response: Response, org_id: str, body: CreateApiKey) -> NewApiKey:
+    async def create_api_key(
+        request: Request, response: Response, org_id: str, body: CreateApiKey
+    ) -> NewApiKey:
         """Create a service key. Its secret is shown this once."""
         surfaces = [Surface(name) for name in body.allowed_surfaces]
         user_id = None if body.user_id is None else _uuid(body.user_id)
@@ -121,7 +131,9 @@ def router(control: Control) -> APIRouter:
         response.headers["cache-control"] = "no-store"
         return NewApiKey(api_key=show_key(key), secret=secret)
 
-    @routes.delete("/orgs/{org_id}/api-keys/{api_key_id}", operation_id="revokeApiKey", status_code=204, responses=_READ)
+    @routes.delete(
+        "/orgs/{org_id}/api-keys/{api_key_id}", operation_id="revokeApiKey", status_code=204, responses=_READ
+    )
     async def revoke_api_key(request: Request, org_id: str, api_key_id: str) -> None:
         """Revoke a service key, at once."""
         await admin.revoke_key(*_target(request, org_id), _uuid(api_key_id))

@@ -45,4 +45,6 @@ def show_user(user: accounts.User) -> User:
 
 def show_key(key: accounts.ApiKey) -> ApiKey:
     same = {name: getattr(key, name) for name in ApiKey.model_fields if hasattr(key, name)}
-    return ApiKey(**same, created_by=key.user_id, created_by_email=key.user_email, allowed_surfaces=list(key.surfaces))
+    return ApiKey(
+        **same, created_by=key.user_id, created_by_email=key.user_email, allowed_surfaces=list(key.surfaces)
+    )

@@ -119,10 +119,21 @@ def _show_command(session: commands.Session, token: str) -> Command:
 def _show_process(process: commands.Process) -> Process:
     ended: dict[str, Any] = {}
     if exit := process.exit:
-        ended = {"state": "exited", "exit_code": exit.code, "exit_status": exit.status, "ended_at": exit.ended_at}
+        ended = {
+            "state": "exited",
+            "exit_code": exit.code,
+            "exit_status": exit.status,
+            "ended_at": exit.ended_at,
+        }
         ended |= {name: value for name, value in (("signal", exit.signal), ("cause", exit.cause)) if value}
     return Process(
-        process_id=process.id, pid=process.pid, command=list(process.argv), cwd=process.cwd, user=process.user, tag=None, **ended
+        process_id=process.id,
+        pid=process.pid,
+        command=list(process.argv),
+        cwd=process.cwd,
+        user=process.user,
+        tag=None,
+        **ended,
     )
 
 
@@ -141,9 +152,14 @@ def router(control: Control) -> APIRouter:
         response_model=Command,
         responses=errors(404, 409, *WITH_BODY) | {201: _STREAM},
     )
-    async def create_command(request: Request, sandbox_id: str, key: IdempotencyKey, body: CreateCommand) -> Response:
+    async def create_command(
+        request: Request, sandbox_id: str, key: IdempotencyKey, body: CreateCommand
+    ) -> Response:
         """Create a command; the first attach starts it. With `Accept: text/event-stream`, do both at once."""
-        sandbox_id, streaming = ids.parse(ids.Prefix.SANDBOX, sandbox_id), sse.wanted(request.headers.get("accept"))
+        sandbox_id, streaming = (
+            ids.parse(ids.Prefix.SANDBOX, sandbox_id),
+            sse.wanted(request.headers.get("accept")),
+        )
         if streaming and body.pty:
             raise invalid("only the WebSocket can start a command with a pty", "pty")
         framer = Framer(last_event_id(request.headers.get("last-event-id")) if streaming else None)
@@ -157,7 +173,9 @@ def router(control: Control) -> APIRouter:
         return sse.session_stream(attach, framer, lead=lead, status_code=201, fallback=plain)
 
     @routes.get("/processes", operation_id="listProcesses", **reading)
-    async def list_processes(request: Request, sandbox_id: str, limit: Limit = 0, cursor: str | None = None) -> ProcessPage:
+    async def list_processes(
+        request: Request, sandbox_id: str, limit: Limit = 0, cursor: str | None = None
+    ) -> ProcessPage:
         """List the commands that are running. It waits for a sandbox that is coming up."""
         paging = Paging(control.cursors, "processes", cursor, limit)
         page = await control.processes.page(*_target(request, sandbox_id), paging.after, paging.limit)
@@ -192,7 +210,11 @@ def router(control: Control) -> APIRouter:
         await control.processes.signal(*_target(request, sandbox_id), process_id, signal.SIGKILL)
         return Ok(ok=True)
 
-    @routes.post("/processes/{process_id}:signal", operation_id="signalProcess", responses=errors(*_GUEST_ERRORS, 413, 415))
+    @routes.post(
+        "/processes/{process_id}:signal",
+        operation_id="signalProcess",
+        responses=errors(*_GUEST_ERRORS, 413, 415),
+    )
     async def signal_process(request: Request, sandbox_id: str, process_id: str, body: SignalProcess) -> Ok:
         """Send a signal to the command's process group."""
         await control.processes.signal(*_target(request, sandbox_id), process_id, body.signal)

@@ -68,7 +68,11 @@ def _result(operation: operations.Operation) -> SandboxResult:
 
 def show_operation(operation: operations.Operation) -> Operation:
     kind, fault = f"{operation.action}_sandbox", operation.fault
-    error = {"operation_id": operation.id, "kind": kind, "message": fault.message, **fault.details} if fault else None
+    error = (
+        {"operation_id": operation.id, "kind": kind, "message": fault.message, **fault.details}
+        if fault
+        else None
+    )
     return Operation(
         id=operation.id,
         kind=kind,
@@ -124,7 +128,9 @@ def router(control: Control) -> APIRouter:
         if not sse.wanted(request.headers.get("accept")):
             page = await control.operations.events(caller, operation_id, int(paging.after or 0), paging.limit)
             following = paging.next_cursor(page, lambda last: str(last.sequence))
-            return OperationEventPage(data=[_show_event(event) for event in page.items], next_cursor=following)
+            return OperationEventPage(
+                data=[_show_event(event) for event in page.items], next_cursor=following
+            )
         after = last_event_id(last_id) or int(paging.after or 0)
         await control.operations.get(caller, operation_id)
 
@@ -134,7 +140,9 @@ def router(control: Control) -> APIRouter:
                     if event is None:
                         yield sse.HEARTBEAT
                     else:
-                        yield sse.encode(event.type, _show_event(event).model_dump(mode="json"), event.sequence)
+                        yield sse.encode(
+                            event.type, _show_event(event).model_dump(mode="json"), event.sequence
+                        )
 
         async def source(_: AsyncExitStack) -> sse.Chunks:
             return chunks()

@@ -22,7 +22,10 @@ _OTHER_STATES = ("migrating", "stopping", "stopped")
 
 Prefer = Annotated[
     str | None,
-    Header(alias="Prefer", description="`wait=SECONDS` (at most 60) holds the reply until the operation has ended."),
+    Header(
+        alias="Prefer",
+        description="`wait=SECONDS` (at most 60) holds the reply until the operation has ended.",
+    ),
 ]
 
 
@@ -41,7 +44,9 @@ class CreateSandbox(Body):
     resources: Resources | None = None
     idle_timeout: str | None = None
     idle_action: Literal["suspend", "delete"] | None = None
-    auto_lifecycle: dict[str, Any] | None = Field(None, description="Only `{}`, which turns the idle policy off.")
+    auto_lifecycle: dict[str, Any] | None = Field(
+        None, description="Only `{}`, which turns the idle policy off."
+    )
     network_policy: dict[str, Any] | None = Field(None, description="Refused: sandboxes have no network.")
     volume_mounts: list[Any] | None = Field(None, description="Refused: there are no volumes.")
 
@@ -51,7 +56,9 @@ class CreateSandbox(Body):
         if self.idle_timeout is not None or self.idle_action is not None:
             raise invalid("auto_lifecycle cannot stand beside idle_timeout or idle_action", "auto_lifecycle")
         if self.auto_lifecycle:
-            raise invalid("auto_lifecycle can only be {} here; use idle_timeout and idle_action", "auto_lifecycle")
+            raise invalid(
+                "auto_lifecycle can only be {} here; use idle_timeout and idle_action", "auto_lifecycle"
+            )
         return None
 
     def spec(self) -> sandboxes.SandboxSpec:
@@ -73,7 +80,9 @@ class CreateSandbox(Body):
 class Accepted(BaseModel):
     operation_id: str
     sandbox_id: str
-    operation: Operation | None = Field(None, description="Present if the operation had ended by the reply.")
+    operation: Operation | None = Field(
+        default=None, description="Present if the operation had ended by the reply."
+    )
 
 
 class Condition(BaseModel):
@@ -186,7 +195,9 @@ def router(control: Control) -> APIRouter:
         return reply
 
     @routes.post("", operation_id="createSandbox", responses=errors(409, 429, 503, *WITH_BODY), **accepting)
-    async def create_sandbox(request: Request, key: IdempotencyKey, body: CreateSandbox, prefer: Prefer = None) -> Accepted:
+    async def create_sandbox(
+        request: Request, key: IdempotencyKey, body: CreateSandbox, prefer: Prefer = None
+    ) -> Accepted:
         """Create a sandbox from a template."""
         operation = await control.sandboxes.create(caller_of(request), key, body.spec())
         return await accepted(request, operation.id, operation.sandbox_id, prefer)
@@ -194,8 +205,12 @@ def router(control: Control) -> APIRouter:
     @routes.get("", operation_id="listSandboxes", responses=errors())
     async def list_sandboxes(
         request: Request,
-        state: Annotated[list[str], Query(default_factory=list, description="Any of these, repeated or with commas.")],
-        metadata: Annotated[list[str], Query(default_factory=list, description="`key=value`; all must match.")],
+        state: Annotated[
+            list[str], Query(default_factory=list, description="Any of these, repeated or with commas.")
+        ],
+        metadata: Annotated[
+            list[str], Query(default_factory=list, description="`key=value`; all must match.")
+        ],
         limit: Limit = 0,
         cursor: str | None = None,
     ) -> SandboxPage:
@@ -203,17 +218,23 @@ def router(control: Control) -> APIRouter:
         paging = Paging(control.cursors, "sandboxes", cursor, limit)
         moment, _, last_id = paging.after.partition(" ")
         before = (datetime.fromisoformat(moment), last_id) if moment else None
-        page = await control.sandboxes.page(caller_of(request), _filter(state, metadata), before, paging.limit)
+        page = await control.sandboxes.page(
+            caller_of(request), _filter(state, metadata), before, paging.limit
+        )
         following = paging.next_cursor(page, lambda last: f"{last.created_at.isoformat()} {last.id}")
         return SandboxPage(data=[_show(sandbox) for sandbox in page.items], next_cursor=following)
 
     @routes.get("/{sandbox_id}", operation_id="getSandbox", responses=errors(404))
     async def get_sandbox(request: Request, sandbox_id: str) -> Sandbox:
         """Read a sandbox. This does not count as use."""
-        return _show(await control.sandboxes.get(caller_of(request).org_id, ids.parse(ids.Prefix.SANDBOX, sandbox_id)))
+        return _show(
+            await control.sandboxes.get(caller_of(request).org_id, ids.parse(ids.Prefix.SANDBOX, sandbox_id))
+        )
 
     def acting(action: Action) -> Callable[..., Awaitable[Accepted]]:
-        async def act(request: Request, sandbox_id: str, key: IdempotencyKey, prefer: Prefer = None) -> Accepted:
+        async def act(
+            request: Request, sandbox_id: str, key: IdempotencyKey, prefer: Prefer = None
+        ) -> Accepted:
             sandbox_id = ids.parse(ids.Prefix.SANDBOX, sandbox_id)
             operation = await control.sandboxes.act(caller_of(request), key, sandbox_id, action)
             return await accepted(request, operation.id, sandbox_id, prefer)

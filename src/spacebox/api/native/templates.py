@@ -73,7 +73,9 @@ def router(control: Control) -> APIRouter:
         paging = Paging(control.cursors, "templates", cursor, limit)
         page = await control.templates.page(caller_of(request), paging.after, paging.limit)
         following = paging.next_cursor(page, lambda last: last.name)
-        return TemplatePage(data=[_show(each, control.runtimes) for each in page.items], next_cursor=following)
+        return TemplatePage(
+            data=[_show(each, control.runtimes) for each in page.items], next_cursor=following
+        )
 
     @routes.get("/{name}", operation_id="getTemplate", responses=errors(404))
     async def get_template(request: Request, name: str) -> Template:

@@ -1,0 +1,24 @@
+"""What the benchmark asks of the two things that it compares."""
+
+from typing import Protocol
+
+from spacebox.worker.cgroups import Cgroup
+
+ECHO = ("/bin/echo", "hello")
+EXPECTED = b"hello\n"
+
+
+class Subject(Protocol):
+    def create(self) -> str: ...
+
+    def echo(self, name: str) -> float:
+        """Runs ECHO to its end and checks it. Returns the time of its first output, by perf_counter."""
+
+    def suspend(self, name: str) -> None: ...
+
+    def wake(self, name: str) -> None: ...
+
+    def delete(self, name: str) -> None: ...
+
+    def cgroups(self) -> list[Cgroup]:
+        """Of the sandboxes that are running."""

@@ -1,0 +1,159 @@
+"""The measurements. The subjects take turns, so a noisy host hits both alike. No sample is dropped."""
+
+import math
+import os
+import platform
+import re
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from spacebox.bench.bare import Bare
+from spacebox.bench.ours import Ours
+from spacebox.bench.subject import Subject
+from spacebox.client.api import Client
+from spacebox.host import tasks
+from spacebox.host.home import Home
+from spacebox.host.lease import Lease
+from spacebox.host.progress import say
+from spacebox.model.errors import SpaceError, unmet
+from spacebox.worker import linux
+from spacebox.worker.cgroups import Cgroup
+
+LIFECYCLES = 20
+COMMANDS_EACH = 10
+AT_ONCE = 50
+
+# Between samples, so that what one leaves for the kernel to clear up is not charged to the next.
+_SETTLE_SECONDS = 0.05
+_IDLE_SECONDS = 5
+
+_COLD, _COMMAND = "cold create to first output", "command in a running sandbox"
+_SUSPEND, _WAKE, _DELETE = "suspend", "wake to first output", "delete"
+_CROWD, _MEMORY, _CPU = (
+    f"{AT_ONCE} created at once, to first output",
+    "memory per idle sandbox",
+    "CPU per idle sandbox",
+)
+_UNITS = {
+    **dict.fromkeys((_COLD, _COMMAND, _SUSPEND, _WAKE, _DELETE, _CROWD), "ms"),
+    _MEMORY: "MiB PSS",
+    _CPU: "ms/s",
+}
+_TARGETS = {_COLD: 2.0, _COMMAND: 0.7}
+
+Samples = dict[str, list[float]]
+
+
+def summarize(samples: list[float]) -> dict[str, float]:
+    ordered = sorted(samples)
+    p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
+    return {"count": len(ordered), "median": round(statistics.median(ordered), 2), "p95": round(p95, 2)}
+
+
+def _begin() -> float:
+    time.sleep(_SETTLE_SECONDS)
+    return time.perf_counter()
+
+
+def _timed(work: Callable[[], object]) -> float:
+    began = _begin()
+    work()
+    return 1000 * (time.perf_counter() - began)
+
+
+def _lifecycle(subject: Subject, samples: Samples) -> None:
+    began = _begin()
+    name = subject.create()
+    samples[_COLD].append(1000 * (subject.echo(name) - began))
+    samples[_COMMAND] += [_timed(partial(subject.echo, name)) for _ in range(COMMANDS_EACH)]
+    samples[_SUSPEND].append(_timed(partial(subject.suspend, name)))
+    began = _begin()
+    subject.wake(name)
+    samples[_WAKE].append(1000 * (subject.echo(name) - began))
+    samples[_DELETE].append(_timed(partial(subject.delete, name)))
+
+
+def _pss_mib(cgroup: Cgroup) -> float:
+    total = 0
+    for pid in cgroup.pids():
+        with suppress(OSError):
+            total += sum(
+                map(int, re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M))
+            )
+    return total / 1024
+
+
+def _crowd(subject: Subject, samples: Samples) -> int:
+    """Returns how many still answered once all were up."""
+    began = _begin()
+
+    def arrive(_: int) -> str | None:
+        try:
+            name = subject.create()
+            samples[_CROWD].append(1000 * (subject.echo(name) - began))
+        except (SpaceError, OSError) as error:
+            say(f"  one failed: {error}")
+            return None
+        return name
+
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        names = list(filter(None, threads.map(arrive, range(AT_ONCE))))
+    time.sleep(_IDLE_SECONDS)
+    cgroups = subject.cgroups()
+    before = [cgroup.cpu_seconds() for cgroup in cgroups]
+    time.sleep(_IDLE_SECONDS)
+    samples[_CPU] = [
+        1000 * (c.cpu_seconds() - used) / _IDLE_SECONDS for c, used in zip(cgroups, before, strict=True)
+    ]
+    samples[_MEMORY] = [_pss_mib(cgroup) for cgroup in cgroups]
+    answered = 0
+    for name in names:
+        with suppress(SpaceError, OSError):
+            answered += bool(subject.echo(name))
+    for name in names:
+        subject.delete(name)
+    return answered
+
+
+def _compare(name: str, ours: list[float], bare: list[float]) -> dict[str, Any]:
+    ratio = round(statistics.median(ours) / base, 3) if (base := statistics.median(bare)) else None
+    figures = {"spacebox": summarize(ours), "bare": summarize(bare), "ratio": ratio}
+    return {"name": name, "unit": _UNITS[name], **figures, "target": _TARGETS.get(name)}
+
+
+def run(task: tasks.Task) -> dict[str, Any]:
+    home = Home(task.settings.home)
+    say("starting a server with a home of its own")
+    if tasks.run("serve-temporarily", task).returncode or not (lease := Lease.take(home)):
+        raise unmet("the benchmark's server did not start")
+    with lease, Client(lease.api_url, home.tenant_key.read_text().strip()) as client:
+        linux.adopt_orphans()
+        bare = Bare(task.settings)
+        ours: Samples = defaultdict(list)
+        theirs: Samples = defaultdict(list)
+        sides: tuple[tuple[Subject, Samples], ...] = ((Ours(client, home), ours), (bare, theirs))
+        say(f"timing {LIFECYCLES} lifecycles on each")
+        for _ in range(LIFECYCLES):
+            for subject, samples in sides:
+                _lifecycle(subject, samples)
+        say(f"running {AT_ONCE} at once on each")
+        answered, _ = (_crowd(subject, samples) for subject, samples in sides)
+    return {
+        "host": {
+            "cores": os.cpu_count(),
+            "linux": platform.release(),
+            "runsc": bare.version,
+            "platform": bare.platform,
+        },
+        "measures": [
+            _compare(name, ours[name], theirs[name]) for name in _UNITS if ours[name] and theirs[name]
+        ],
+        "at_once": {"asked": AT_ONCE, "answered": answered},
+    }

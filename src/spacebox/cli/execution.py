@@ -1,0 +1,113 @@
+"""`run` and `exec`: a command in a sandbox, behaving as if it ran here."""
+
+import functools
+import secrets
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from spacebox.cli import options
+from spacebox.cli.connection import TaskFailed, connect, load_settings
+from spacebox.cli.foreground import CANNOT_RUN, in_foreground
+from spacebox.cli.output import json_option
+from spacebox.cli.sandboxes import create_or_leave_nothing, resolve
+from spacebox.host.lease import RUN_MARK
+from spacebox.host.progress import say
+from spacebox.model.errors import Code, SpaceError
+
+# Should `run` and its host both vanish, the sandbox still goes. An open stream counts as use.
+_ABANDONED = {"idle_timeout": "10m", "idle_action": "delete"}
+
+
+class _WithCommand(click.Command):
+    """Our options end where the guest's command begins, with or without `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        valued = {
+            name for p in self.params if isinstance(p, click.Option) and not p.is_flag for name in p.opts
+        }
+        before = sum(isinstance(p, click.Argument) for p in self.params) - 1
+        index = 0
+        while index < len(args) and args[index] != "--":
+            if not args[index].startswith("-"):
+                if not before:
+                    return super().parse_args(ctx, [*args[:index], "--", *args[index:]])
+                before -= 1
+            index += 2 if args[index] in valued else 1
+        return super().parse_args(ctx, args)
+
+
+def _own_failures_apart(function: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(function)
+    def wrapper(**given: Any) -> int:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, signal.default_int_handler)
+        try:
+            return function(**given)
+        except SpaceError as error:
+            say(error.message)
+            return CANNOT_RUN
+        except TaskFailed:
+            return CANNOT_RUN
+
+    return wrapper
+
+
+@click.command(cls=_WithCommand)
+@options.of_sandbox()
+@options.of_command()
+@click.option("--keep", is_flag=True, help="Leave the sandbox running, and say its id.")
+@json_option
+@click.argument("command", nargs=-1, required=True)
+@_own_failures_apart
+def run(keep: bool, as_json: bool, **given: Any) -> int:
+    """Run COMMAND in a fresh sandbox.
+
+    It uses the running server, or else starts its own for the time. The exit code is the command's; 124 is
+    a timeout, 125 a failure of spacebox itself, and 126 and 127 a command that could not be started.
+    """
+    settings, mark = load_settings(), secrets.token_hex(8)
+    request = options.sandbox_request(settings, given)
+    if not keep:
+        request |= {"metadata": {RUN_MARK: mark}, **_ABANDONED}
+    with connect(settings, start=True) as connection:
+        client, lease = connection.client, connection.lease
+        if lease:
+            lease.discard_later(mark)
+        sandbox_id = create_or_leave_nothing(client, request)
+        try:
+            return in_foreground(client, sandbox_id, options.command_request(given), as_json)
+        finally:
+            if keep:
+                say(
+                    f"kept {sandbox_id}"
+                    + ("; `spacebox serve` makes it reachable" if lease and lease.temporary else "")
+                )
+            else:
+                try:
+                    client.delete(sandbox_id)
+                except SpaceError as error:
+                    if error.code is not Code.NOT_FOUND:
+                        say(f"cannot delete {sandbox_id}: {error.message}")
+                if lease:
+                    lease.discard_later(None)
+
+
+@click.command("exec", cls=_WithCommand)
+@options.of_env()
+@options.of_command()
+@json_option
+@click.argument("sandbox")
+@click.argument("command", nargs=-1, required=True)
+@_own_failures_apart
+def execute(sandbox: str, as_json: bool, **given: Any) -> int:
+    """Run COMMAND in SANDBOX, with the exit codes of `run`."""
+    with connect(load_settings()) as connection:
+        request = options.command_request(given) | {"env": given["env"]}
+        return in_foreground(connection.client, resolve(connection.client, sandbox), request, as_json)
+
+
+COMMANDS = (run, execute)

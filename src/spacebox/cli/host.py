@@ -1,0 +1,181 @@
+"""Commands that look after this host."""
+
+import json
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from spacebox.cli.connection import as_root, load_settings, read_key, start_server
+from spacebox.cli.output import json_option, show_json, show_table
+from spacebox.client.api import Client
+from spacebox.host import preflight, tasks
+from spacebox.host.home import Home
+from spacebox.host.lease import Lease
+from spacebox.host.progress import say
+from spacebox.host.settings import Settings
+from spacebox.model.errors import unmet
+
+# bin/spacebox leaves this file in the environment that it makes.
+_OWN_ENVIRONMENT = Path(sys.prefix) / "spacebox-stamp"
+
+
+def _fit_settings() -> Settings:
+    settings = load_settings()
+    preflight.insist(preflight.findings(settings))
+    return settings
+
+
+@click.command()
+@click.argument("templates", nargs=-1, metavar="[TEMPLATE]...")
+@json_option
+def setup(templates: Sequence[str], as_json: bool) -> None:
+    """Fetch and build all that `serve` needs, so that it then runs with no network."""
+    result = json.loads(as_root("setup", _fit_settings(), templates=templates))
+    if as_json:
+        show_json(result)
+    else:
+        say(f"{result['home']} is set up, with runsc {result['runsc']}")
+
+
+@click.command()
+@json_option
+def serve(as_json: bool) -> None:
+    """Run the platform in the foreground. Stopping it leaves sandboxes running."""
+    tasks.become("serve", tasks.Task.of(_fit_settings(), json=as_json))
+
+
+@click.command()
+@json_option
+def down(as_json: bool) -> int:
+    """Suspend every sandbox, and stop the server."""
+    settings = load_settings()
+    home = Home(settings.home)
+    outcomes = []
+    # Sandboxes outlive their server, so one is started if need be, to suspend them.
+    if home.operator_key.exists() or home.server_socket.exists():
+        with start_server(settings) as lease, Client(lease.api_url, read_key(home.operator_key)) as client:
+            outcomes = client.call("POST", "/admin/api/v1/sandboxes:suspend", timeout=None)
+            if not any(outcome["error"] for outcome in outcomes):
+                lease.stop_server()
+    failed = [outcome for outcome in outcomes if outcome["error"]]
+    if as_json:
+        show_json({"suspended": [o["sandbox_id"] for o in outcomes if not o["error"]], "failed": failed})
+    for outcome in failed:
+        say(f"{outcome['sandbox_id']} could not be suspended, and keeps running: {outcome['error']}")
+    if not failed:
+        say(f"down; sandboxes suspended: {len(outcomes)}")
+    return int(bool(failed))
+
+
+@click.command()
+@json_option
+def env(as_json: bool) -> None:
+    """Print the variables that point a client at this home's server."""
+    settings = load_settings()
+    home = Home(settings.home)
+    lease = Lease.probe(home)
+    lease = None if lease is None or lease.temporary else lease
+    variables = {
+        "SPACE_API_URL": lease.api_url if lease else settings.listen.url,
+        "SPACE_DATA_PLANE_URL": lease.data_plane_url if lease else settings.data_plane_listen.url,
+        "SPACE_API_TOKEN": read_key(home.tenant_key),
+    }
+    if as_json:
+        show_json(variables)
+    else:
+        click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+    if lease is None:
+        say("no server is running; these are for the next `spacebox serve`")
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> int:
+    """Try each prerequisite for real, and say what is wrong and how to fix it. Installs nothing."""
+    settings = load_settings()
+    findings = [vars(finding) for finding in preflight.findings(settings)]
+    if all(finding["verdict"] != "failed" for finding in findings):
+        findings += json.loads(as_root("doctor", settings))
+    healthy = all(finding["verdict"] != "failed" for finding in findings)
+    if as_json:
+        show_json({"ok": healthy, "checks": findings})
+    else:
+        rows = []
+        for finding in findings:
+            rows.append((finding["check"], finding["verdict"], finding["detail"]))
+            if finding["remedy"]:
+                rows.append(("", "", f"-> {finding['remedy']}"))
+        show_table(("CHECK", "RESULT", "DETAIL"), rows)
+    return int(not healthy)
+
+
+@click.command()
+@json_option
+def bench(as_json: bool) -> None:
+    """Time sandboxes through the public API, and bare runsc beside them. Takes a minute or two."""
+    report = json.loads(as_root("bench", _fit_settings()))
+    if as_json:
+        show_json(report)
+        return
+    click.echo(", ".join(f"{name}: {value}" for name, value in report["host"].items()) + "\n")
+    show_table(
+        ("MEASURE", "N", "MEDIAN", "P95", "BARE MEDIAN", "BARE P95", "RATIO", "TARGET"),
+        (
+            (
+                f"{row['name']} ({row['unit']})",
+                row["spacebox"]["count"],
+                *(
+                    f"{row[side][figure]:.1f}"
+                    for side in ("spacebox", "bare")
+                    for figure in ("median", "p95")
+                ),
+                row["ratio"] and f"{row['ratio']:.2f}",
+                row["target"]
+                and f"<= {row['target']} {'met' if row['ratio'] <= row['target'] else 'MISSED'}",
+            )
+            for row in report["measures"]
+        ),
+    )
+    crowd = report["at_once"]
+    click.echo(f"\n{crowd['answered']} of {crowd['asked']} sandboxes ran at once and answered")
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first, even on a terminal.")
+@json_option
+def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Remove all that spacebox made, sandboxes included, and list the packages that it added."""
+    settings = load_settings()
+    if sys.platform != "linux":
+        raise unmet("only a Linux host has anything of spacebox's to remove")
+    if not (dry_run or yes) and sys.stdin.isatty():
+        click.confirm(f"Delete every sandbox, key and template in {settings.home}?", abort=True, err=True)
+    if not dry_run and (lease := Lease.take(Home(settings.home))):
+        with lease:
+            lease.stop_server()
+    report = json.loads(as_root("uninstall", settings, dry_run=dry_run))
+    if _OWN_ENVIRONMENT.exists():
+        report["paths"].append(sys.prefix)
+    if as_json:
+        show_json(report)
+    else:
+        verb = "would remove" if dry_run else "removed"
+        click.echo(f"{verb} sandboxes: {report['sandboxes']}")
+        for path in report["paths"]:
+            click.echo(f"{verb} {path}")
+        if report["packages"]:
+            click.echo(
+                f"spacebox added these packages, and leaves them to you: {' '.join(report['packages'])}"
+            )
+        else:
+            click.echo("spacebox added no package to this host")
+    if _OWN_ENVIRONMENT.exists() and not dry_run:
+        shutil.rmtree(sys.prefix)
+
+
+COMMANDS = (setup, serve, down, env, doctor, bench, uninstall)

@@ -1,0 +1,43 @@
+"""The command's root, and how its errors end."""
+
+import os
+import sys
+
+import click
+
+import spacebox
+from spacebox.cli import execution, host, keys, sandboxes
+from spacebox.host.progress import say
+from spacebox.model.errors import SpaceError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(spacebox.__version__, prog_name="spacebox")
+def root() -> None:
+    """Disposable Linux machines for AI agents.
+
+    Start with: spacebox run -- python3 -c 'print(6*7)'
+    """
+
+
+for command in (*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, keys.key):
+    root.add_command(command)
+
+
+def main() -> None:
+    try:
+        code = root.main(prog_name="spacebox", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except click.Abort:
+        code = 130
+    except SpaceError as error:
+        say(error.message)
+        code = 1
+    except OSError as error:
+        say(str(error))
+        code = 1
+    sys.stdout.flush()
+    # A thread may still be reading stdin, which would make a normal exit abort.
+    os._exit(code or 0)

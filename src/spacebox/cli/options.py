@@ -1,0 +1,105 @@
+"""Options that several commands share, and the requests that they become."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import click
+
+from spacebox.client.api import Json
+from spacebox.host.settings import Settings
+from spacebox.model.errors import SpaceError
+from spacebox.model.times import parse_duration
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MIB_PER_UNIT = {"": 1, "m": 1, "g": 1024, "t": 1024 * 1024}
+
+
+def _mib(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(?:([mgt])(?:i?b?))?", text.strip().lower())
+    if not match:
+        raise click.BadParameter("use a number of MiB, or a size such as 512M or 2G")
+    return int(Fraction(match[1]) * _MIB_PER_UNIT[match[2] or ""])
+
+
+def duration(_: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    text = text.strip().lower()
+    text += "s" if text[-1:].isdigit() else ""
+    try:
+        parse_duration(text, "it")
+    except SpaceError as error:
+        raise click.BadParameter(error.message) from None
+    return text
+
+
+def pairs(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
+    for entry in entries:
+        if "=" not in entry:
+            raise click.BadParameter(f"{entry!r} is not KEY=VALUE")
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _variables(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
+    for entry in entries:
+        if "=" not in entry and entry not in os.environ:
+            raise click.BadParameter(f"{entry!r} is neither NAME=VALUE nor a variable that is set here")
+    return pairs(context, parameter, [e if "=" in e else f"{e}={os.environ[e]}" for e in entries])
+
+
+def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def of_env() -> Callable[[F], F]:
+    meaning = "Set a variable; NAME alone passes on yours."
+    return click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=_variables, help=meaning)
+
+
+def of_sandbox() -> Callable[[F], F]:
+    return _all(
+        click.option(
+            "-t", "--template", metavar="NAME", help="The template; seed:latest unless SPACE_TEMPLATE is set."
+        ),
+        click.option("--name", help="A name to find the sandbox by."),
+        click.option("--cpus", type=int, help="Whole CPUs."),
+        click.option("-m", "--memory", metavar="SIZE", callback=_mib, help="Memory: MiB, or such as 2G."),
+        click.option("--disk", metavar="SIZE", callback=_mib, help="Disk: MiB, or such as 10G."),
+        click.option("--runtime", metavar="NAME", help="Insist on this runtime."),
+        of_env(),
+    )
+
+
+def of_command() -> Callable[[F], F]:
+    return _all(
+        click.option(
+            "--timeout", metavar="DURATION", callback=duration, help="End the command after 30, 90s, 5m, ..."
+        ),
+        click.option("-u", "--user", help="The guest's account to run as."),
+        click.option("-w", "--cwd", metavar="DIR", help="The guest's directory to run in."),
+    )
+
+
+def sandbox_request(settings: Settings, given: Json) -> Json:
+    return {
+        "template": given["template"] or settings.template,
+        "name": given["name"],
+        "runtime": given["runtime"],
+        "env": given["env"],
+        "resources": {"vcpu": given["cpus"], "memory_mib": given["memory"], "disk_mib": given["disk"]},
+    }
+
+
+def command_request(given: Json) -> Json:
+    return {"command": list(given["command"]), **{name: given[name] for name in ("timeout", "user", "cwd")}}

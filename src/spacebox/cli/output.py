@@ -1,0 +1,25 @@
+"""Results as tables for people, or as JSON for programs."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+import click
+
+from spacebox.host.progress import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def short_time(timestamp: str | None) -> str | None:
+    return timestamp and timestamp[:19].replace("T", " ")

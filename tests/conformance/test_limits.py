@@ -1,0 +1,145 @@
+"""Limits hold, a breach ends only its command, and the cause is named."""
+
+import time
+
+import pytest
+from harness.api import Result
+from harness.waiting import until
+
+HOG = "chunks = []\nwhile True: chunks.append(b'x' * 8_000_000)"
+
+
+@pytest.fixture
+def small(api, runtime):
+    return api.create(runtime=runtime, resources={"memory_mib": 256, "disk_mib": 64})
+
+
+def test_the_guest_sees_its_own_memory_size_and_can_use_it(small):
+    assert small.sh("awk '/MemTotal/ {print $2}' /proc/meminfo") == str(256 * 1024)
+    assert small.python("import time; x = b'x' * 200_000_000; time.sleep(1)").code == 0
+
+
+@pytest.mark.parametrize(
+    "hog",
+    [
+        ["python3", "-c", HOG],
+        ["python3", "-c", "import time; x = b'x' * 400_000_000; time.sleep(100)"],
+        ["python3", "-c", "x = b'x' * 4_000_000_000"],
+        [
+            "bash",
+            "-c",
+            "for i in $(seq 24); do python3 -c \"import time; x = b'x' * 60_000_000; time.sleep(100)\" & done; wait",
+        ],
+    ],
+    ids=["growing", "holding", "one-allocation", "many-small"],
+)
+def test_running_out_of_memory_ends_only_that_command(small, hog):
+    bystander = small.start(["sleep", "1000"])
+    for _ in range(2):
+        result = small.run(hog)
+        assert (result.code, result.exit["cause"]) == (137, "out_of_memory")
+    assert small.sh("echo next") == "next"
+    assert "state" not in small.process(bystander)
+
+
+def test_the_memory_limit_holds_after_a_wake(small):
+    small.act("suspend", "wake")
+    assert small.python(HOG).exit["cause"] == "out_of_memory"
+    assert small.sh("awk '/MemTotal/ {print $2}' /proc/meminfo") == str(256 * 1024)
+
+
+def test_shared_memory_has_a_size(small):
+    result = small.run("head -c 1G /dev/zero > /dev/shm/fill")
+    assert "No space left" in result.stderr
+    assert small.sh("rm /dev/shm/fill; echo next") == "next"
+
+
+def test_a_full_disk_fails_the_write_and_the_sandbox_carries_on(small):
+    for _ in range(2):
+        result = small.run("head -c 200M /dev/urandom > /tmp/fill")
+        assert (result.code, result.exit["cause"]) == (1, "disk_full")
+        assert "No space left on device" in result.stderr
+        assert 60 <= int(small.sh("du -m /tmp/fill | cut -f1")) <= 64
+        small.act("suspend", "wake")
+        assert small.sh("rm /tmp/fill; echo next > /tmp/f; cat /tmp/f") == "next"
+
+
+def test_the_volume_slot_gives_root_no_room_on_the_host(small):
+    assert small.run("head -c 10M /dev/zero > /volumes/fill", user="root").code != 0
+
+
+def test_disk_is_not_memory(api, runtime):
+    box = api.create(runtime=runtime, resources={"memory_mib": 128, "disk_mib": 1500})
+    assert box.sh("head -c 1200M /dev/zero | tr '\\0' x > big; stat -c %s big") == str(1200 * 1024 * 1024)
+
+
+def test_cpu_use_stays_within_the_quota(server, box):
+    cgroup = server.instance(box).cgroup
+    began, used = time.monotonic(), cgroup.cpu_seconds()
+    box.run("for i in 1 2 3 4; do timeout 3 sh -c 'while :; do :; done' & done; wait")
+    elapsed = time.monotonic() - began
+    assert 0 < cgroup.cpu_seconds() - used <= elapsed * 1.05 + 0.2
+
+
+@pytest.mark.parametrize(
+    "bomb",
+    [
+        "while :; do sleep 1000 & done",
+        "f() { f | f & }; f; sleep 1000",
+        "python3 -c 'import os, time\nwhile os.fork(): pass\ntime.sleep(1000)'",
+    ],
+    ids=["loop", "tree", "gives-up"],
+)
+def test_a_fork_bomb_ends_only_that_command(api, runtime, bomb):
+    box = api.create(runtime=runtime, resources={"memory_mib": 2048})
+    bystander = box.start(["sleep", "1000"])
+    assert box.run(bomb).exit["cause"] == "process_limit"
+    until(lambda: int(box.sh("ps -e | wc -l")) < 10)
+    assert "state" not in box.process(bystander)
+
+
+def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(box):
+    box.run("f() { f | f & }; f")
+    until(lambda: (result := box.run("ps -e | wc -l")).code == 0 and int(result.stdout) < 10)
+    assert box.state == "running"
+
+
+def test_descriptors_are_limited(box):
+    result = box.python(
+        "import os\nfds = []\ntry:\n  while True: fds.append(os.dup(1))\nfinally: print(len(fds))"
+    )
+    assert (result.stdout, result.code) == (f"{8192 - 3}\n", 1)
+    assert "Too many open files" in result.stderr
+    assert box.run("ulimit -n 9000").code != 0
+
+
+def test_a_breach_that_the_kernel_cannot_survive_fails_that_sandbox_alone(api, small, box):
+    neighbour = box.start(["sleep", "1000"])
+    command = small.command(
+        ["python3", "-c", "import mmap; mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)"]
+    )
+    last = small.collect(command).frames[-1]
+    assert (last["type"], "ran out of memory" in last["message"]) == ("error", True)
+    sandbox = small.read()
+    assert (sandbox["state"], sandbox["failure_code"], sandbox["failure"]["reason"]) == (
+        "failed",
+        "runtime_failure",
+        "out_of_memory",
+    )
+    assert "state" not in box.process(neighbour)
+
+
+def test_root_can_end_its_own_sandbox_and_the_host_gets_everything_back(server, box):
+    with box.attach_raw(box.command("kill -9 1; sleep 1000", user="root")) as response:
+        response.read()
+    until(lambda: box.state == "failed")
+    assert box.read()["failure"]["reason"] == "runtime_exited"
+    until(lambda: server.leftovers() == [])
+    refusal = box.post_command("true")
+    assert (refusal.status_code, box.attempt("wake")["terminal_error_code"]) == (409, "conflict")
+
+
+def test_deleting_a_sandbox_ends_its_streams(box):
+    with box.attach(box.command(["sleep", "1000"])) as frames:
+        box.act("delete")
+        assert Result(list(frames)).frames[-1]["type"] == "error"

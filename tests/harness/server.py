@@ -1,0 +1,183 @@
+"""A real `spacebox serve` with a home of its own, and the check for what it leaves behind."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from harness.api import Api, Box
+from harness.waiting import until
+from spacebox.host.home import Home
+from spacebox.host.mounts import mounts
+from spacebox.host.settings import Settings
+from spacebox.provision.uninstall import destroy_instances
+from spacebox.worker.records import Instance
+
+FACTS = json.loads(os.environ.get("SPACEBOX_TEST", "{}"))
+CHECKOUT = Path(__file__).parent.parent.parent
+SPACEBOX = [sys.executable, "-m", "spacebox"]
+PASSWORD = "correct horse battery"
+
+
+def processes():
+    """Pid to (parent, command line), without zombies."""
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            state, parent = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:2]
+            if state != b"Z":
+                found[int(entry.name)] = (
+                    int(parent),
+                    os.fsdecode((entry / "cmdline").read_bytes()).split("\0")[:-1],
+                )
+    return found
+
+
+class Server:
+    """Keyword arguments are settings; None leaves one unset."""
+
+    def __init__(self, folder, set_up=True, **settings):
+        self.home = Home(folder / "home")
+        self.log = folder / "serve.log"
+        self.process = self.api = self.operator = None
+        self.settings = {
+            "listen": "127.0.0.1:0",
+            "data_plane_listen": "127.0.0.1:0",
+            "console_password": PASSWORD,
+        }
+        self.settings |= {"home": self.home.root, "cache": FACTS["cache"], **settings}
+        self.variables = {}
+        if set_up:
+            self.home.worker.mkdir(0o700, parents=True, exist_ok=True)
+            base = Home(Path(FACTS["scratch"]) / "base")
+            subprocess.run(["cp", "-al", base.layers, base.programs, self.home.worker], check=True)
+            subprocess.run(["cp", base.installed, self.home.worker], check=True)
+
+    @property
+    def environment(self):
+        ours = {
+            f"SPACE_{name.upper()}": str(value) for name, value in self.settings.items() if value is not None
+        }
+        return {
+            "PATH": os.environ["PATH"],
+            "HOME": os.environ["HOME"],
+            **FACTS["settings"],
+            **ours,
+            **self.variables,
+        }
+
+    def cli(self, *arguments, **options):
+        options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
+        options = {"env": self.environment, "text": True, "timeout": 170} | options
+        return subprocess.run([*SPACEBOX, *arguments], capture_output=True, **options)
+
+    def spawn(self, *arguments, **options):
+        options = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        } | options
+        return subprocess.Popen([*SPACEBOX, *arguments], env=self.environment, **options)
+
+    def start(self, prefix=()):
+        """A later start gets the same ports, so clients carry on."""
+        with self.log.open("a") as log:
+            argv = [*prefix, *SPACEBOX, "serve", "--json"]
+            self.process = subprocess.Popen(
+                argv, env=self.environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
+            )
+        with self.process.stdout as lines:
+            line = lines.readline()
+        assert line, self.log.read_text()
+        ready = json.loads(line)
+        self.api_url, self.data_plane_url = ready["api_url"], ready["data_plane_url"]
+        self.settings |= {"listen": self.api_url[7:], "data_plane_listen": self.data_plane_url[7:]}
+        self.api = self.api or self.client(self.home.tenant_key.read_text().strip())
+        self.operator = self.operator or self.client(self.home.operator_key.read_text().strip())
+        return self
+
+    def client(self, token):
+        return Api(self.api_url, self.data_plane_url, token)
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(60) == 0, self.log.read_text()
+
+    def pid(self, role):
+        if role == "supervisor":
+            return self.process.pid
+        return until(
+            lambda: [
+                pid
+                for pid, (parent, argv) in processes().items()
+                if parent == self.process.pid and argv[-2:] == ["spacebox.roles", role]
+            ]
+        )[0]
+
+    def crash(self, role):
+        """kill -9, and back up again."""
+        victims = [
+            self.pid(name)
+            for name in (("supervisor", "control", "worker") if role == "supervisor" else [role])
+        ]
+        os.kill(victims[0], signal.SIGKILL)
+        until(lambda: not set(victims) & set(processes()))
+        if role == "supervisor":
+            self.process.wait()
+            self.start()
+        until(self.is_ready)
+
+    def is_ready(self):
+        with suppress(httpx.TransportError):
+            return self.api.get("/readyz").status_code == 200
+
+    def instance(self, box):
+        found = filter(None, map(Instance.load, self.home.instances.iterdir()))
+        return next(
+            each for each in found if each.record.binding and each.record.binding.sandbox_id == box.id
+        )
+
+    def leftovers(self):
+        """Every file, mount, cgroup and process that sandboxes of this home have on the host."""
+        home = self.home
+        found = [
+            str(path) for root in (home.instances, home.snapshots, home.trials) for path in root.glob("*")
+        ]
+        found += [
+            f"mount {m.point}" for m in mounts() if m.point.is_relative_to(home.root) and m.point != home.root
+        ]
+        for root in dict.fromkeys(json.loads(FACTS["cgroup"])["folders"].values()):
+            found += map(str, Path(root).glob(f"**/spacebox-{home.id}-*"))
+        return found + [
+            f"process {pid}"
+            for pid, (_, argv) in processes().items()
+            if str(home.instances) in " ".join(argv)
+        ]
+
+    def delete_all(self, api=None):
+        api = api or self.api
+        while found := api.get("/v1/sandboxes").json()["data"]:
+            for accepted in [Box(api, sandbox["id"]).submit("delete") for sandbox in found]:
+                if accepted.status_code != 404:
+                    assert api.finish(accepted)["state"] == "succeeded"
+
+    def check_clean(self):
+        assert self.leftovers() == []
+        assert "Traceback" not in (log := self.log.read_text() if self.log.exists() else ""), log
+
+    def close(self):
+        try:
+            if self.process and self.process.poll() is None:
+                self.delete_all()
+            self.check_clean()
+        finally:
+            self.stop()
+            for client in filter(None, (self.api, self.operator)):
+                client.close()
+            destroy_instances(Settings(home=self.home.root))

@@ -1,0 +1,12 @@
+"""Tests wait for conditions, never for a fixed time."""
+
+import time
+
+
+def until(condition, seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
+        time.sleep(0.02)
+    return value
