@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import subprocess
 import sys
@@ -9,11 +10,12 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from spacebox.worker import linux
 
 _ENTRY_BYTES = 4096
+_HEADER_BYTES = 1024 * 1024
 _SECONDS = 1800
 _XATTR = "SCHILY.xattr."
 _OPAQUE = "trusted.overlay.opaque"
@@ -30,22 +32,42 @@ class Unpacked:
 
 
 def unpack(archive: IO[bytes], target: Path, most_bytes: int) -> Unpacked:
-    argv = [sys.executable, "-B", "-P", "-m", __name__, str(target), str(most_bytes), str(os.getpid())]
+    python = [sys.executable, "-B", "-P", "-X", "utf8"]
+    argv = [*python, "-m", __name__, str(target), str(most_bytes), str(os.getpid())]
     child = subprocess.run(argv, stdin=archive, capture_output=True, timeout=_SECONDS)
     if child.returncode:
         raise BadArchive(child.stderr.decode(errors="replace").strip()[-500:])
     return Unpacked(**json.loads(child.stdout))
 
 
-class _Hashing:
-    def __init__(self, source: IO[bytes]) -> None:
-        self._source = source
+class _Source:
+    """Hashes all that is read."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
         self.hash = hashlib.sha256()
+        self.allowance: float = _HEADER_BYTES
+        """tarfile reads a header into memory whole, whatever size it claims."""
 
     def read(self, size: int) -> bytes:
-        data = self._source.read(size)
+        data = self._file.read(size)
         self.hash.update(data)
+        self.allowance -= len(data)
+        if self.allowance < 0:
+            raise BadArchive(f"the archive has a header of more than {_HEADER_BYTES} bytes")
         return data
+
+
+class _Entry(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        """tarfile would take a missing or damaged header for the archive's end."""
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as error:
+            raise BadArchive(f"the archive is cut short or damaged: {error}") from None
 
 
 def _kept(attribute: str) -> bool:
@@ -54,29 +76,71 @@ def _kept(attribute: str) -> bool:
     return attribute in (_OPAQUE, "security.capability")
 
 
+def _absolute(name: str) -> str:
+    path = os.path.normpath("/" + name.lstrip("/"))
+    return "/." if path == "/" else path  # tarfile strips a last slash
+
+
+def _cost(entry: tarfile.TarInfo) -> int:
+    """The bytes that it writes, and a block for itself and for each parent that has to be made."""
+    pieces: Any = entry.sparse or []
+    sizes: list[int] = [size for _, size in pieces]
+    if min([entry.size, *sizes]) < 0:
+        raise BadArchive("the archive has an entry of negative size")
+    made, parent = 1, entry.name
+    while not os.path.lexists(parent := os.path.dirname(parent)):
+        made += 1
+    return max(entry.size, sum(sizes)) + made * _ENTRY_BYTES
+
+
+def _link(entry: tarfile.TarInfo) -> None:
+    """Where a link fails, tarfile would extract the entry that it names instead, be that a device."""
+    os.makedirs(os.path.dirname(entry.name), exist_ok=True)
+    if entry.islnk():
+        os.link(_absolute(entry.linkname), entry.name, follow_symlinks=False)
+    else:
+        os.symlink(entry.linkname, entry.name)
+        os.lchown(entry.name, entry.uid, entry.gid)
+
+
 def _extract(source: Any, most_bytes: int) -> int:
     size = 0
+    devices: set[str] = set()
 
-    def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    def dropped(entry: tarfile.TarInfo) -> bool:
+        whiteout = entry.ischr() and (entry.devmajor, entry.devminor) == (0, 0)
+        device = (entry.ischr() or entry.isblk()) and not whiteout
+        if device or (entry.islnk() and _absolute(entry.linkname) in devices):
+            devices.add(entry.name)
+        else:
+            devices.discard(entry.name)
+        return entry.name in devices
+
+    def entries(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
         nonlocal size
-        for member in tar:
-            if (size := size + member.size + _ENTRY_BYTES) > most_bytes:
+        for entry in tar:
+            path = entry.name = _absolute(entry.name)
+            entry.mode &= 0o7777  # type bits here would turn a whiteout into a block device
+            if (size := size + _cost(entry)) > most_bytes:
                 raise BadArchive(f"the archive unpacks to more than {most_bytes} bytes")
-            whiteout = member.ischr() and (member.devmajor, member.devminor) == (0, 0)
-            if (member.ischr() or member.isblk()) and not whiteout:
-                continue
-            path = os.path.join("/", member.name)
-            # Never write through what an earlier entry left there: opening a FIFO would wait for ever.
-            if os.path.lexists(path) and not (os.path.isdir(path) and not os.path.islink(path)):
-                os.unlink(path)
-            yield member
-            for key, value in member.pax_headers.items():
-                if key.startswith(_XATTR) and _kept(name := key.removeprefix(_XATTR)):
-                    os.setxattr(path, name, os.fsencode(value), follow_symlinks=False)
+            source.allowance = math.inf
+            if not dropped(entry):
+                # Never write through what an earlier entry left there: opening a FIFO would wait for ever.
+                if os.path.islink(path) or (os.path.lexists(path) and not os.path.isdir(path)):
+                    os.unlink(path)
+                if entry.islnk() or entry.issym():
+                    _link(entry)
+                else:
+                    yield entry
+                for key, value in entry.pax_headers.items():
+                    if key.startswith(_XATTR) and _kept(name := key.removeprefix(_XATTR)):
+                        os.setxattr(path, name, os.fsencode(value), follow_symlinks=False)
+            source.allowance = _HEADER_BYTES
 
-    with tarfile.open(fileobj=source, mode="r|", errorlevel=2) as tar:
-        tar.extraction_filter = lambda member, _: member  # the chroot is the guard
-        tar.extractall("/", members(tar), numeric_owner=True)
+    with tarfile.open(fileobj=source, mode="r|", errorlevel=2, tarinfo=_Entry) as tar:
+        tar.extraction_filter = lambda entry, _: entry  # the chroot is the guard
+        tar.extractall("/", entries(tar), numeric_owner=True)
+    source.allowance = math.inf
     return size
 
 
@@ -88,10 +152,11 @@ def _main() -> None:
     sys.meta_path.clear()
     os.chroot(sys.argv[1])
     os.chdir("/")
-    source = _Hashing(sys.stdin.buffer)
+    os.umask(0o022)  # for the parents that the archive leaves out
+    source = _Source(sys.stdin.buffer)
     try:
         size = _extract(source, int(sys.argv[2]))
-    except (BadArchive, tarfile.TarError, OSError, KeyError) as error:
+    except (BadArchive, tarfile.TarError, OSError, ValueError, OverflowError) as error:
         sys.exit(str(error))
     while source.read(1 << 20):
         pass
