@@ -31,5 +31,7 @@ def short_form(timeout: str | None, action: str | None) -> IdlePolicy:
     seconds = parse_duration(timeout, "idle_timeout")
     if seconds.denominator != 1 or seconds > limits.IDLE_SECONDS:
         raise invalid(f"idle_timeout must be whole seconds, at most {limits.IDLE_SECONDS}", "idle_timeout")
+    if action not in (None, Action.SUSPEND, Action.DELETE):
+        raise invalid("idle_action must be suspend or delete", "idle_action")
     chosen = Action(action or Action.SUSPEND)
     return IdlePolicy(int(seconds), chosen, wakes=chosen is Action.SUSPEND)

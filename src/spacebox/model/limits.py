@@ -56,8 +56,11 @@ _WINDOWS_PATH = re.compile(r"[A-Za-z]:([\\/]|$)|\\\\")
 
 
 def check_text(text: str, most: int, field: str, what: str | None = None) -> int:
-    """Refuse a NUL and excess length; return the length in bytes."""
-    size = len(text.encode(errors="replace"))
+    """Refuse a NUL, broken Unicode and excess length; return the length in bytes."""
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise invalid(f"{what or field} is not valid Unicode: it has a lone surrogate", field) from None
     if "\0" in text:
         raise invalid(f"{what or field} contains a NUL", field)
     if size > most:

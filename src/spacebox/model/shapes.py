@@ -65,6 +65,8 @@ def choose_runtime(
     for candidate in RuntimeName if asked is None else (asked, fallback):
         if candidate is not None and candidate in available:
             return candidate
+    if not available:
+        raise unmet("this host has no working runtime; `spacebox doctor` says why", "runtime_unavailable")
     raise unmet(
         f"this host cannot run {asked}; it has {', '.join(available)}. Leave `runtime` out, or have the "
         "operator accept gVisor in its place with SPACE_RUNTIME_FALLBACK=gvisor",
