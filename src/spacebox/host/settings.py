@@ -6,8 +6,11 @@ import os
 import pwd
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -17,6 +20,10 @@ from spacebox.model.errors import excerpt, invalid
 from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName, Size
 
 T = TypeVar("T")
+
+# What a web page or a word processor puts where one sees a space, or nothing.
+_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
+_CURLY_QUOTE = re.compile(r"[\u2018-\u201e]")
 
 
 @dataclass(frozen=True)
@@ -64,24 +71,26 @@ def _password(text: str) -> str:
 
 def _whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,10}(\.0*)?", text) or not least <= float(text) <= most:
-            raise ValueError(f"a whole number from {least} to {most}")
+        # 4.000 is four to some and four thousand to others.
+        if not re.fullmatch(r"[0-9]{1,10}(\.0)?", text) or not least <= float(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most}, in digits alone")
         return int(float(text))
 
     return parse
 
 
 def _positive(text: str) -> float:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not 0 < float(text) < math.inf:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?", text) or not 0 < float(text) < math.inf:
         raise ValueError("a number above zero, such as 8 or 1.5")
     return float(text)
 
 
 def _choice(*names: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
-        if text.lower() not in names:
+        name = unicodedata.normalize("NFKC", text).lower()
+        if name not in names:
             raise ValueError("one of " + ", ".join(names))
-        return text.lower()
+        return name
 
     return parse
 
@@ -91,6 +100,10 @@ def _fallback(text: str) -> RuntimeName:
 
 
 def _path(text: str) -> Path:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:  # config.toml is UTF-8 whatever the locale is
+        text = os.fsdecode(text.encode(errors="surrogateescape"))
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
@@ -107,7 +120,9 @@ def _setting(default: T, parse: Callable[[str], T], meaning: str, *, secret: boo
 
 @dataclass(frozen=True)
 class Settings:
-    home: Path = _setting(Path("~/.local/share/spacebox"), _path, "All state. A variable only.")
+    home: Path = _setting(
+        Path("~/.local/share/spacebox"), _path, "The folder that holds all state. A variable only."
+    )
     cache: Path = _setting(
         Path("~/.cache/spacebox"), _path, "Fetched programs and built templates. May be shared or deleted."
     )
@@ -120,7 +135,7 @@ class Settings:
     )
     api_url: str | None = _setting(None, _url, "For clients: the API, if it is not this home's server.")
     data_plane_url: str | None = _setting(
-        None, _url, "For clients: the data plane, if the API's origin is not it."
+        None, _url, "For clients: the data plane, if it is not at the API's origin."
     )
     api_token: str | None = _setting(
         None, _token, "For clients: the key, if it is not this home's.", secret=True
@@ -131,15 +146,21 @@ class Settings:
     )
     runsc: Path | None = _setting(None, _path, "The runsc to use. Else one from PATH, else Debian's.")
     gvisor_platform: str = _setting(
-        "auto", _choice("auto", "systrap", "ptrace", "kvm"), "`auto`, `systrap`, `ptrace` or `kvm`."
+        "auto",
+        _choice("auto", "systrap", "ptrace", "kvm"),
+        "How gVisor catches system calls: `systrap`, `ptrace`, `kvm`, or `auto` to go by runsc's version.",
     )
     debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
     default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")
-    default_memory_mib: int = _setting(512, _whole(limits.MIN_MEMORY_MIB), "Its memory.")
-    default_disk_mib: int = _setting(4096, _whole(1), "Its disk.")
+    default_memory_mib: int = _setting(
+        512, _whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."
+    )
+    default_disk_mib: int = _setting(4096, _whole(1), "Disk of a sandbox that names none.")
     max_vcpu: int = _setting(32, _whole(1, 1024), "The most CPUs that a sandbox may ask for.")
-    max_memory_mib: int = _setting(8192, _whole(limits.MIN_MEMORY_MIB), "The most memory.")
-    max_disk_mib: int = _setting(131072, _whole(1), "The most disk.")
+    max_memory_mib: int = _setting(
+        8192, _whole(limits.MIN_MEMORY_MIB), "The most memory that a sandbox may ask for."
+    )
+    max_disk_mib: int = _setting(131072, _whole(1), "The most disk that a sandbox may ask for.")
     max_processes: int = _setting(512, _whole(16, 32768), "Processes and threads in one sandbox.")
     max_open_files: int = _setting(
         8192, _whole(256, 1048576), "Open descriptors of one process in a sandbox."
@@ -158,7 +179,9 @@ class Settings:
         None, _whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
     )
     log_level: str = _setting(
-        "info", _choice("debug", "info", "warning", "error"), "How much the server logs."
+        "info",
+        _choice("debug", "info", "warning", "error"),
+        "How much the server logs: `debug`, `info`, `warning` or `error`.",
     )
 
     @property
@@ -209,7 +232,11 @@ def invoking_user(environ: Mapping[str, str]) -> tuple[int, int]:
 def _default_folders(environ: Mapping[str, str]) -> dict[str, str]:
     uid, _ = invoking_user(environ)
     own = uid == os.getuid()
-    home = (own and environ.get("HOME")) or pwd.getpwuid(uid).pw_dir
+    try:
+        home = (own and environ.get("HOME")) or pwd.getpwuid(uid).pw_dir
+    except KeyError:  # a container run with a uid of its own
+        if not (home := environ.get("SPACE_HOME", "").strip()):
+            raise invalid(f"uid {uid} has no home directory; set SPACE_HOME") from None
     return {
         "home": f"{(own and environ.get('XDG_DATA_HOME')) or home + '/.local/share'}/spacebox",
         "cache": f"{(own and environ.get('XDG_CACHE_HOME')) or home + '/.cache'}/spacebox",
@@ -221,18 +248,50 @@ def _suggestion(name: str, spell: Callable[[str], str]) -> str:
     return f"; did you mean {spell(nearest[0])}?" if nearest else ""
 
 
+def _without_marks_of_pasting(text: str) -> str:
+    """Drops a code fence around the whole, and odd spaces that come before a line's first quote."""
+    text = re.sub(r"\A(\s*)```\w*[ \t]*(\n.*\n)[ \t]*```\s*\Z", r"\1\2", text, flags=re.DOTALL)
+    return re.sub(r"(?m)^[^\"'\n]+", lambda start: _ODD_SPACE.sub(" ", start[0]), text)
+
+
+def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Never quotes the line, which may hold a secret."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    if odd := _ODD_SPACE.search(line):
+        return f"That line has the invisible character U+{ord(odd[0]):04X}; type it again"
+    if _CURLY_QUOTE.search(line):
+        return 'That line has a curly quote; use straight ones (")'
+    if "\\" in line:
+        return "Put text that has a backslash in single quotes"
+    return 'Write each setting once, as key = "text" or key = 123'
+
+
+def _document(data: bytes, path: Path) -> dict[str, Any]:
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise invalid(f"line {line} of {path} is not UTF-8; save the file in that encoding") from None
+    text = re.sub(r"\r\n?", "\n", text)
+    with suppress(tomllib.TOMLDecodeError):  # a valid file is read as it is
+        return tomllib.loads(text, parse_float=Decimal)
+    text = _without_marks_of_pasting(text)
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except tomllib.TOMLDecodeError as error:
+        raise invalid(f"{path} is not valid TOML: {error}. {_advice(text, error)}") from None
+
+
 def _read_file(path: Path) -> Iterable[tuple[str, str]]:
     try:
-        data = path.read_bytes()
-        document = tomllib.loads(
-            data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        )
+        document = _document(path.read_bytes(), path)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
         raise invalid(f"cannot read {path}: {error.strerror}. Is SPACE_HOME another user's?") from None
     except ValueError as error:
-        raise invalid(f"{path} is not valid TOML in UTF-8: {error}") from None
+        raise invalid(f"cannot read {path}: {error}") from None
     seen = set()
     for key, value in document.items():
         name = key.strip().lower().replace("-", "_").removeprefix("space_")
@@ -245,8 +304,11 @@ def _read_file(path: Path) -> Iterable[tuple[str, str]]:
         if name in seen:
             raise invalid(f"{path} sets {name} twice")
         seen.add(name)
-        text = str(value)
-        if _FIELDS[name].metadata["parse"] is _path and text.strip():
+        text, parser = str(value), _FIELDS[name].metadata["parse"]
+        # These take any text, and TOML does not keep how `true`, `0x10` or `1_000` was spelled.
+        if parser in (str, _path, _password, _token) and not isinstance(value, str):
+            raise invalid(f"{name} in {path} must be text: put it in quotes")
+        if parser is _path and text.strip():
             text = str(path.parent / os.path.expanduser(text.strip()))
         yield name, text
 
@@ -260,13 +322,15 @@ def load(environ: Mapping[str, str], warn: Callable[[str], None] = lambda _: Non
         if text.strip():
             values[name] = text.rstrip("\r\n") if name == "console_password" else text.strip()
             origins[name] = origin
+            if odd := _ODD_SPACE.search(values[name]):
+                warn(f"{origin} has the invisible character U+{ord(odd[0]):04X}, which counts as part of it")
 
     config = _path(environ.get("SPACE_HOME", "").strip() or values["home"]) / "config.toml"
     for name, text in _read_file(config):
         take(name, text, f"{name} in {config}")
     for key, text in environ.items():
         name = key.removeprefix("SPACE_").lower()
-        if key.startswith("SPACE_") and name in _FIELDS:
+        if key == variable(name) and name in _FIELDS:
             take(name, text, key)
         elif key.startswith("SPACE_"):
             warn(f"{key} is not a setting and is ignored{_suggestion(name, variable)}")
