@@ -1,0 +1,34 @@
+"""A database with an organization, a user and a sandbox."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from spacebox.model.accounts import Organization, Role, User
+from spacebox.model.sandboxes import Sandbox, SandboxSpec
+from spacebox.model.shapes import Resources
+from spacebox.model.states import State
+from spacebox.store import accounts, sandboxes, upgrade
+from spacebox.store.database import open_engine
+
+
+@pytest.fixture
+def now():
+    return datetime(2027, 1, 5, 8, 30, 0, 250001, UTC)
+
+
+@pytest.fixture
+def empty(tmp_path):
+    with open_engine(tmp_path / "store.db").connect() as connection:
+        connection.exec_driver_sql("BEGIN")
+        yield connection
+
+
+@pytest.fixture
+def db(empty, now):
+    upgrade.to_latest(empty)
+    accounts.add_organization(empty, Organization("org", "default", now))
+    accounts.add_user(empty, User("user", "org", "ada@local", Role.ADMIN, False, None, now))
+    spec = SandboxSpec("seed", None, "etl", {}, {"job": 17, "nightly": True}, Resources(), None)
+    sandboxes.add(empty, Sandbox("sbx", "org", spec, State.RUNNING, now, now, idle_deadline=now))
+    return empty

@@ -1,0 +1,123 @@
+"""The tables and queries compile for PostgreSQL. No PostgreSQL server runs them here."""
+
+import importlib
+import inspect
+import pkgutil
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import TextClause, event
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.schema import CreateIndex, CreateTable
+from sqlalchemy.sql import visitors
+
+from spacebox import store
+from spacebox.model.accounts import ApiKey, Organization, Role, Surface, User
+from spacebox.model.commands import CommandSpec, Session
+from spacebox.model.operations import EventType
+from spacebox.model.sandboxes import SandboxFilter
+from spacebox.model.states import Action, State
+from spacebox.model.templates import Image, Release
+from spacebox.store import accounts, expiry, idempotency, operations, sandboxes, schema, sessions, templates
+
+DIALECT = postgresql.dialect()
+
+
+def compiled(statement, **options):
+    return str(statement.compile(dialect=DIALECT, **options))
+
+
+@pytest.mark.parametrize("table", schema.metadata.tables.values(), ids=str)
+def test_a_table_and_its_indexes_compile_with_names_that_fit(table):
+    assert f"CREATE TABLE {table.name} " in compiled(CreateTable(table))
+    for index in table.indexes:
+        assert f"INDEX {index.name} ON {table.name} " in compiled(CreateIndex(index))
+    assert max(len(each.name) for each in (*table.constraints, *table.indexes)) <= 63
+
+
+def test_operations_are_numbered_by_a_64_bit_sequence():
+    assert "position BIGSERIAL" in compiled(CreateTable(schema.operations))
+
+
+def queries():
+    for found in pkgutil.iter_modules(store.__path__):
+        module = importlib.import_module(f"{store.__name__}.{found.name}")
+        for name, function in inspect.getmembers(module, inspect.isfunction):
+            if not name.startswith("_") and list(inspect.signature(function).parameters)[:1] == ["db"]:
+                yield function
+
+
+def calls(db, now):
+    """Each query with its arguments, in an order that works."""
+    sandbox = sandboxes.get(db, "sbx")
+    operation = operations.add(db, "org", Action.PAUSE, "sbx", "queued", now)
+    session = Session("proc", "org", "sbx", CommandSpec(("true",), {}), "hash", now, now, now, now)
+    key = idempotency.Key.of("org", "create", "key")
+    release = Release(Image(("sha256:aa",), "user", {}), "x86_64", 1, now, {})
+    return {
+        accounts.add_organization: [Organization("other", "other", now)],
+        accounts.get_organization: ["org"],
+        accounts.organization_named: ["default"],
+        accounts.list_organizations: [],
+        accounts.remove_organization: ["other"],
+        accounts.add_user: [User("bob", "org", "bob@local", Role.MEMBER, False, None, now)],
+        accounts.get_user: ["bob"],
+        accounts.user_by_email: ["bob@local"],
+        accounts.list_users: ["org"],
+        accounts.set_role: ["bob", Role.ADMIN],
+        accounts.set_password: ["bob", "hash"],
+        accounts.add_login: ["hash", "bob", now],
+        accounts.user_by_login: ["hash", now],
+        accounts.remove_login: ["hash"],
+        accounts.add_key: [ApiKey("key", "org", "ci", "bob", "", (Surface.NATIVE,), False, "hash", now, now)],
+        accounts.get_key: ["key"],
+        accounts.key_by_token: ["hash"],
+        accounts.list_keys: ["org", False],
+        accounts.note_key_use: ["key", now],
+        accounts.revoke_key: ["key", now],
+        accounts.remove_user: ["bob"],
+        idempotency.remember: [key, "op", now],
+        idempotency.replayed: [key, now + timedelta(days=2)],
+        operations.add: ["org", Action.WAKE, "sbx", "queued", now],
+        operations.advance: [operation, EventType.CLAIMED, "running", now],
+        operations.get: [operation.id],
+        operations.oldest_open: ["sbx"],
+        operations.newest_open: ["sbx"],
+        operations.sandboxes_with_open_ones: [],
+        operations.events: [operation.id, 2**63 - 1, 10],
+        sessions.add: [session],
+        sessions.get: ["proc"],
+        sessions.update: [session, {"started_at": now}],
+        templates.publish: [templates.SYSTEM, "seed", "", release, now],
+        templates.get: ["org", "seed"],
+        templates.page: ["org", "", 10],
+        sandboxes.get: ["sbx"],
+        sandboxes.lock: ["sbx"],
+        sandboxes.update: [sandbox, {"state": State.PAUSED}],
+        sandboxes.newest_first: ["org", SandboxFilter(("paused",), (("job", "17"),)), (now, "z"), 10],
+        sandboxes.any_in: ["org"],
+        sandboxes.ids_in: [{State.PAUSED}],
+        sandboxes.idle_since: [now, 10],
+        sandboxes.next_idle_deadline: [],
+        sandboxes.remove: ["sbx"],
+        sandboxes.add: [sandbox],
+        expiry.sweep: [now],
+    }
+
+
+def test_every_query_compiles_and_uses_no_raw_sql(db, now):
+    planned, sent = calls(db, now), []
+    assert set(queries()) == set(planned), "add the new query to `calls`"
+
+    @event.listens_for(db, "before_execute")
+    def compile_too(_, statement, many, one, options):
+        assert not any(isinstance(part, TextClause) for part in visitors.iterate(statement))
+        sent.append(compiled(statement, column_keys=list(many[0] if many else one)))
+
+    for query, arguments in planned.items():
+        sent.clear()
+        changes = arguments.pop() if arguments and isinstance(arguments[-1], dict) else {}
+        if inspect.isgenerator(result := query(db, *arguments, **changes)):
+            list(result)
+        assert sent, query
+        assert ("FOR UPDATE" in sent[0]) == (query is sandboxes.lock)
