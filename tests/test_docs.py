@@ -1,0 +1,85 @@
+"""The docs agree with the code."""
+
+import re
+import runpy
+from dataclasses import fields
+from fnmatch import filter as matching
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from spacebox.host.settings import Settings, load, variable
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def generated():
+    return runpy.run_path(str(ROOT / "bin/reference"))["pages"]()
+
+
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ +(.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.strip().lower()).replace(" ", "-") for heading in headings}
+
+
+def unknown_variables(page):
+    known = [variable(each.name) for each in fields(Settings)]
+    return [
+        name for name in re.findall(r"\bSPACE_[A-Z0-9_]*\*?", page.read_text()) if not matching(known, name)
+    ]
+
+
+def broken_links(page):
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    broken = []
+    for link in re.findall(r"\]\(([^)\s]+)", text) + re.findall(r"(?m)^\[[^]^]+\]: +(\S+)", text):
+        if re.match(r"[a-z]+:", link):
+            continue
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
+            broken.append(link)
+    return broken
+
+
+@pytest.mark.parametrize("name", ["settings.md", "cli.md", "api.md"])
+def test_a_generated_page_is_up_to_date(generated, name):
+    assert (ROOT / "docs" / name).read_text() == generated[name], "run .venv/bin/python bin/reference"
+
+
+def test_the_route_table_marks_14_operations_and_has_the_websocket(generated):
+    assert generated["api.md"].count("| yes |") == 14
+    assert "`/v1/sessions/{session_id}/attach`" in generated["api.md"]
+
+
+def test_the_example_of_config_toml_loads(generated, tmp_path):
+    (example,) = re.findall(r"(?s)```toml\n(.*?)```", generated["settings.md"])
+    (tmp_path / "config.toml").write_text(example)
+    assert load({"SPACE_HOME": str(tmp_path)}).default_memory_mib == 1024
+
+
+@every_page
+def test_every_variable_that_a_page_names_is_a_setting(page):
+    assert unknown_variables(page) == []
+
+
+@every_page
+def test_every_relative_link_leads_somewhere(page):
+    assert broken_links(page) == []
+
+
+def test_these_checks_notice_a_wrong_name_file_or_heading(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# A `b`, c\nSPACE_HOME SPACE_MAX_* SPACE_HOUSE [`x`](#a-b-c) [x](page.md#d) [x](gone.md) [x](https://x)"
+    )
+    assert unknown_variables(page) == ["SPACE_HOUSE"]
+    assert broken_links(page) == ["page.md#d", "gone.md"]
