@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from spacebox.worker.runtimes.gvisor.versions import OLDEST, choose_platform, release_date
+from spacebox.worker.runtimes.gvisor.versions import OLDEST, release_date
 
 
 @pytest.mark.parametrize(
@@ -24,22 +24,3 @@ def test_a_version_gives_its_release_date_if_it_has_one(version, released):
 
 def test_debians_runsc_is_new_enough():
     assert release_date("0.0~20240729.0") >= OLDEST
-
-
-@pytest.mark.parametrize(
-    ("version", "platform"),
-    [
-        ("0.0~20240729.0", "ptrace"),
-        ("release-20241231.0", "ptrace"),
-        ("release-20250101.0", "systrap"),
-        ("VERSION_MISSING", "systrap"),
-    ],
-)
-def test_auto_takes_ptrace_only_where_systrap_is_known_to_idle_badly(version, platform):
-    assert choose_platform("auto", version) == platform
-
-
-@pytest.mark.parametrize("version", ["0.0~20240729.0", "release-20250310.0"])
-@pytest.mark.parametrize("setting", ["systrap", "ptrace", "kvm"])
-def test_the_operators_platform_wins(setting, version):
-    assert choose_platform(setting, version) == setting

@@ -146,9 +146,9 @@ class Settings:
     )
     runsc: Path | None = _setting(None, _path, "The runsc to use. Else one from PATH, else Debian's.")
     gvisor_platform: str = _setting(
-        "auto",
-        _choice("auto", "systrap", "ptrace", "kvm"),
-        "How gVisor catches system calls: `systrap`, `ptrace`, `kvm`, or `auto` to go by runsc's version.",
+        "systrap",
+        _choice("systrap", "ptrace", "kvm"),
+        "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`.",
     )
     debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
     default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")
