@@ -224,3 +224,12 @@ def test_a_reader_that_comes_back_replaces_its_old_self(log):
         log.read("client", old, 0)
     log.detach("client", old)
     assert drain(log, "client", new) == [(1, STDERR, b"x")]
+
+
+def test_small_writes_are_joined_only_until_their_chunk_has_been_sent(log):
+    reader = log.attach("client", 0)
+    log.append(STDOUT, b"a")
+    log.append(STDOUT, b"b")
+    assert drain(log, "client", reader) == [(1, STDOUT, b"ab")]
+    log.append(STDOUT, b"c")
+    assert drain(log, "client", reader) == [(2, STDOUT, b"c")]
