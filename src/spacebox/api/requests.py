@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Header, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, FailFast
 from pydantic_core import from_json
 from starlette.responses import Response
 from starlette.types import Message
@@ -32,6 +32,11 @@ IdempotencyKey = Annotated[
     ),
 ]
 Limit = Annotated[int, Query(ge=0, le=65535, description="0 means 100, and more than 1000 means 1000.")]
+
+
+# A body has room for a million wrong entries, and describing each would hold up the server for seconds.
+Items = Annotated[list[T], FailFast()]
+Map = Annotated[dict[str, T], FailFast()]
 
 
 class Body(BaseModel):

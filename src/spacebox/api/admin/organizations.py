@@ -1,13 +1,14 @@
 """Routes that manage organizations, their users and keys, and the host."""
 
+from itertools import islice
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from spacebox.api.admin.shapes import ApiKey, Organization, User, show_key, show_organization, show_user
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Body, Route, errors
+from spacebox.api.requests import WITH_BODY, Body, Items, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Role, Surface
@@ -21,6 +22,15 @@ _WRITE = errors(403, 404, 409, *WITH_BODY)
 
 class Closed(Body):
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _enough_to_refuse(cls, body: object) -> object:
+        """Keeps one unknown field at most: describing a body full of them would take long."""
+        if not isinstance(body, dict):
+            return body
+        unknown = islice((name for name in body if name not in cls.__pydantic_fields__), 1)
+        return {name: body[name] for name in (*cls.__pydantic_fields__, *unknown) if name in body}
 
 
 class CreateOrganization(Closed):
@@ -40,7 +50,7 @@ class ChangeUser(Closed):
 
 class CreateApiKey(Closed):
     name: str
-    allowed_surfaces: list[Literal["native", "ecw"]]
+    allowed_surfaces: Items[Literal["native", "ecw"]]
     user_id: str | None = None
 
 

@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Request
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Limit, Paging, Route, errors
+from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Items, Limit, Map, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.dataplane.frames import Framer, last_event_id
@@ -28,9 +28,9 @@ class Pty(Body):
 
 
 class CreateCommand(Body):
-    command: list[str] = Field(fail_fast=True)
+    command: Items[str]
     cwd: str | None = None
-    env: dict[str, str] = {}
+    env: Map[str] = {}
     timeout: str | None = None
     user: str | None = None
     stdin: bool | None = None

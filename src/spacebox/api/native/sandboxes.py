@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from spacebox.api.gate import caller_of
 from spacebox.api.native.operations import Operation, show_operation
-from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Limit, Paging, Route, errors
+from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Limit, Map, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import idle, ids, limits, sandboxes, shapes
 from spacebox.model.errors import excerpt, invalid
@@ -39,8 +39,8 @@ class CreateSandbox(Body):
     template: str
     runtime: Literal["firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv"] | None = None
     name: str | None = None
-    env: dict[str, str] = {}
-    metadata: dict[str, limits.MetadataValue] = {}
+    env: Map[str] = {}
+    metadata: Map[limits.MetadataValue] = {}
     resources: Resources | None = None
     idle_timeout: str | None = None
     idle_action: Literal["suspend", "delete"] | None = None
