@@ -6,6 +6,7 @@ import re
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection
 from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spacebox.control.identity import unauthorized
@@ -15,7 +16,7 @@ from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import pairs
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Surface
-from spacebox.model.errors import Code, SpaceError, not_found
+from spacebox.model.errors import Code, SpaceError, invalid, not_found
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +41,19 @@ def caller_of(connection: HTTPConnection) -> Caller:
     return caller
 
 
-def _error_response(error: SpaceError, path: str, request_id: str) -> Response:
-    if path.startswith(dataplane.PREFIX):
+def _allowed_methods(scope: Scope) -> str:
+    """The router itself knows only those of the first route with this path."""
+    methods = {
+        method
+        for route in scope["app"].routes
+        if isinstance(route, Route) and route.path_regex.match(scope["path"])
+        for method in route.methods or ()
+    }
+    return ", ".join(sorted(methods | ({"HEAD"} if "GET" in methods else set())))
+
+
+def _error_response(error: SpaceError, scope: Scope, request_id: str) -> Response:
+    if scope["path"].startswith(dataplane.PREFIX):
         response = dataplane.error_response(error)
     else:
         content = {"code": error.code, "message": error.message, "request_id": request_id}
@@ -52,6 +64,8 @@ def _error_response(error: SpaceError, path: str, request_id: str) -> Response:
         response.headers["retry-after"] = str(error.retry_after)
     if error.code is Code.UNAUTHORIZED:
         response.headers["www-authenticate"] = "Bearer"
+    if error.status == 405:
+        response.headers["allow"] = _allowed_methods(scope)
     return response
 
 
@@ -78,10 +92,12 @@ class Gate:
             scope[_CALLER] = caller = await self._control.identity.authenticate(token, Surface.NATIVE)
             if path.startswith("/auth/") and not caller.by_login:
                 raise SpaceError(Code.UNAUTHORIZED, "this route takes a login token, not a service key")
+        if path.endswith("\n"):  # the router's patterns end in `$`, which would overlook it
+            raise invalid("the path ends in a line break")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope = dict(scope)
-        if scope["path"].startswith("/api/v1/"):
+        if f"{scope['path']}/".startswith("/api/v1/"):
             scope["path"] = scope["path"].removeprefix("/api")
         if scope.get("method") == "HEAD":  # the server drops the body
             scope |= {"method": "GET", sse.HEAD_REQUEST: True}
@@ -111,4 +127,4 @@ class Gate:
                     if isinstance(error, SpaceError)
                     else SpaceError(Code.INTERNAL, "see the server's log")
                 )
-                await _error_response(known, scope["path"], request_id)(scope, receive, send_with_id)
+                await _error_response(known, scope, request_id)(scope, receive, send_with_id)
