@@ -16,12 +16,13 @@ from spacebox.control.service import Control
 from spacebox.control.stdin import Stdin
 from spacebox.dataplane import tokens
 from spacebox.dataplane.frames import Frame, Framer, error_frame, last_event_id
-from spacebox.model import ids, limits
+from spacebox.model import events, ids, limits
 from spacebox.model.commands import Session, Window
 from spacebox.model.errors import Code, SpaceError, invalid
 
 _FIRST_FRAME_SECONDS = 5
 _WAITING_INPUTS = 16
+_ANSWER_SECONDS = 1
 _NORMAL, _REFUSED, _RESTARTING = 1000, 1008, 1012
 
 _ATTACH_CODES = {
@@ -80,8 +81,14 @@ class _Conversation:
         self._inputs: asyncio.Queue[tuple[Callable[[], Awaitable[None]], Frame]] = asyncio.Queue(
             _WAITING_INPUTS
         )
+        self._obeying, self._feeding = asyncio.Lock(), asyncio.Lock()
+        self._closed = False
 
     async def send(self, frame: Frame) -> None:
+        """Nothing follows `closed`, though the other tasks run a moment longer."""
+        if self._closed:
+            return
+        self._closed = frame["type"] == "closed"
         try:
             await self._socket.send_text(json.dumps(frame, separators=(",", ":")))
         except RuntimeError:  # Starlette's word for a socket that another task has seen close
@@ -114,11 +121,19 @@ class _Conversation:
         except SpaceError as error:
             raise _Refusal("invalid_token", error) from None
 
+    async def _await_answers(self) -> None:
+        """The frame that ended the command is answered on another connection, which the exit can overtake."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS), self._obeying, self._feeding:
+                pass
+
     async def _speak(self, attachment: Attachment, framer: Framer) -> int:
         code = _RESTARTING
         try:
             async with aclosing(attachment.follow()) as stream:
                 async for event in stream:
+                    if isinstance(event, events.Exited):
+                        await self._await_answers()
                     for frame, number in framer.frames(event):
                         await self.send(frame if number is None else frame | {"id": number})
                         code = _NORMAL if frame["type"] == "closed" else code
@@ -134,7 +149,8 @@ class _Conversation:
                 if message.type == "close":
                     await self.send({"type": "closed", "reason": "client_closed"})
                     return _NORMAL
-                await self._obey(message, session, stdin)
+                async with self._obeying:
+                    await self._obey(message, session, stdin)
             except _Refusal as refusal:
                 await self.send(refusal.frame)
             except SpaceError as error:
@@ -175,11 +191,12 @@ class _Conversation:
     async def _feed(self) -> int:
         while True:
             action, accepted = await self._inputs.get()
-            try:
-                await action()
-            except SpaceError as error:
-                accepted = error_frame("input_not_supported", error) | {"seq": accepted["seq"]}
-            await self.send(accepted)
+            async with self._feeding:
+                try:
+                    await action()
+                except SpaceError as error:
+                    accepted = error_frame("input_not_supported", error) | {"seq": accepted["seq"]}
+                await self.send(accepted)
 
     async def relay(self, attachment: Attachment, framer: Framer) -> int:
         """Returns the code to close with."""
