@@ -101,6 +101,7 @@ def main() -> None:
     if not _stamps(locks) <= _installed():
         _make(locks, bool(arguments) and arguments[0] in _NEED_THIS_HOST and "--help" not in arguments[:2])
     if purpose == "spacebox":
+        os.environ["SPACEBOX_LAUNCHER_ENVIRONMENT"] = str(VENV)
         borrowed = os.geteuid() != CHECKOUT.stat().st_uid
         os.execv(PYTHON, [str(PYTHON), *(["-B"] if borrowed else []), "-P", "-m", "spacebox", *arguments])
 

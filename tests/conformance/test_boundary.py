@@ -5,6 +5,7 @@ import os
 import socket
 from pathlib import Path
 
+from harness.server import processes
 from spacebox.wire import frames
 from spacebox.worker import network
 
@@ -88,9 +89,17 @@ def test_sandboxes_share_nothing_and_cannot_change_their_template(api, box, runt
     assert other.run("curl -s http://10.200.0.2:8000").code == 7
 
 
-def test_root_cannot_write_to_the_agents_files(box):
-    script = "mount -o remount,rw /.spacebox/agent; mount -o remount,rw,bind /.spacebox/agent; touch /.spacebox/agent/x /.spacebox/interpreter/x; ls /.spacebox/*/x"
-    assert box.run(script, user="root").stdout == ""
+def test_the_shared_programs_and_layers_are_read_only_on_the_host_too(server, box):
+    script = "for part in agent interpreter; do mount -o remount,rw /.spacebox/$part; touch /.spacebox/$part/x; done"
+    box.run(script, user="root")
+    assert list(server.home.programs.glob("*/x")) == []
+    gofer = next(
+        pid for pid in server.instance(box).cgroup.pids() if processes()[pid][1][:1] == ["runsc-gofer"]
+    )
+    writable = [
+        line.split()[1] for line in Path(f"/proc/{gofer}/mounts").read_text().splitlines() if " rw" in line
+    ]
+    assert writable == ["/volumes"]
 
 
 def test_the_hosts_own_network_is_untouched(box):
@@ -99,7 +108,7 @@ def test_the_hosts_own_network_is_untouched(box):
 
 def test_an_ordinary_user_cannot_reach_harm_or_replace_the_agent(server, box):
     key = server.instance(box).record.key
-    assert box.sh("ls -A /.spacebox/boot /.spacebox/disk | grep -v : ; true", user="root") == ""
+    assert box.run("cat /.spacebox/boot/boot.json").stderr.endswith("Permission denied\n")
     assert key not in box.sh("cat /proc/1/{environ,cmdline}; true")
     assert box.run("head -c1 /proc/1/mem").stderr.endswith("Permission denied\n")
     request = frames.pack(frames.KEY, key.encode()) + frames.pack(frames.REQUEST, b'{"call": "ping"}')

@@ -70,7 +70,9 @@ def test_the_volume_slot_gives_root_no_room_on_the_host(small):
 
 def test_disk_is_not_memory(api, runtime):
     box = api.create(runtime=runtime, resources={"memory_mib": 128, "disk_mib": 1500})
-    assert box.sh("head -c 1200M /dev/zero | tr '\\0' x > big; stat -c %s big") == str(1200 * 1024 * 1024)
+    assert box.sh("head -c 1M /dev/urandom > one; cat $(yes one | head -1200) > big; stat -c %s big") == str(
+        1200 * 1024 * 1024
+    )
 
 
 def test_cpu_use_stays_within_the_quota(server, box):

@@ -19,7 +19,6 @@ from spacebox.wire import codec
 from spacebox.worker import subprocesses
 from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.installed import Installed, folder_of
-from spacebox.worker.runtimes.gvisor.versions import choose_platform
 
 _SECONDS = 300
 
@@ -58,7 +57,7 @@ class Bare:
         self._parent = Cgroup.base(settings.cgroup_parent).child(f"spacebox-{home.id}-bare")
         self._binary = folder_of(home.programs, installed.programs.runsc) / "runsc"
         self.version = installed.runsc_version
-        self.platform = choose_platform(settings.gvisor_platform, self.version)
+        self.platform = settings.gvisor_platform
 
     def _runsc(self, name: str, *arguments: str) -> list[str]:
         options = [

@@ -1,11 +1,11 @@
 """Commands that look after this host."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
@@ -18,9 +18,6 @@ from spacebox.host.lease import Lease
 from spacebox.host.progress import say
 from spacebox.host.settings import Settings
 from spacebox.model.errors import unmet
-
-# bin/spacebox leaves this file in the environment that it makes.
-_OWN_ENVIRONMENT = Path(sys.prefix) / "spacebox-stamp"
 
 
 def _fit_settings() -> Settings:
@@ -159,7 +156,9 @@ def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
         with lease:
             lease.stop_server()
     report = json.loads(as_root("uninstall", settings, dry_run=dry_run))
-    if _OWN_ENVIRONMENT.exists():
+    # Only the launcher may have its environment removed: whoever runs that Python directly still needs it.
+    launched = os.environ.get("SPACEBOX_LAUNCHER_ENVIRONMENT") == sys.prefix
+    if launched:
         report["paths"].append(sys.prefix)
     if as_json:
         show_json(report)
@@ -174,7 +173,7 @@ def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
             )
         else:
             click.echo("spacebox added no package to this host")
-    if _OWN_ENVIRONMENT.exists() and not dry_run:
+    if launched and not dry_run:
         shutil.rmtree(sys.prefix)
 
 

@@ -21,7 +21,6 @@ _FILES = {
 
 
 def enter_root() -> None:
-    """The boot file stays behind in the old root, out of every process's reach."""
     upper, work, root = (f"{_DISK}/{name}" for name in ("upper", "work", "root"))
     os.umask(0o022)
     for folder in (upper, work, root):

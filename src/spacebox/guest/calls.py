@@ -26,9 +26,11 @@ class Agent:
         self._sudo_stand_in: bool = boot["sudo_stand_in"]
         self._sets_clock: bool = boot["sets_clock"]
         self._defaults: Json = {}
+        self._links: set[Link] = set()
 
     def serve(self, sock: socket.socket) -> None:
         link = Link(sock)
+        self._links.add(link)
         with sock:
             try:
                 if not _compare_digest(link.receive(frames.KEY, frames.KEY_BYTES), self._key):
@@ -44,9 +46,17 @@ class Agent:
                     link.send(frames.ERROR, {"code": refusal.code, "message": refusal.message})
             except OSError:
                 return
+            finally:
+                self._links.remove(link)
 
     def call_ping(self, request: "Json", link: Link) -> "Json":
         return {"version": frames.VERSION}
+
+    def call_idle(self, request: "Json", link: Link) -> "Json":
+        """Agrees if nothing can happen in the guest until the host's next call."""
+        if self.table.alive() or len(self._links) > 1:
+            raise Refusal("conflict", "the sandbox is busy")
+        return {}
 
     def call_bind(self, request: "Json", link: Link) -> "Json":
         self._key = request["key"].encode()

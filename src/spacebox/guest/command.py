@@ -118,7 +118,7 @@ class Command:
         with self._group_lock:
             self._ended_by = self._ended_by or why
             if self.group:
-                self.group.kill()
+                self.group.kill(self.pid)
 
     def signal(self, number: int) -> None:
         """To the whole process group, as a terminal does it, so that `sh -c` does not swallow it."""

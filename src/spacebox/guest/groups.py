@@ -47,6 +47,13 @@ def _signal(pids: set[int], number: int) -> None:
             continue
 
 
+def _process_group(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except ProcessLookupError:
+        return None
+
+
 class Group:
     def __init__(self) -> None:
         self._folder = f"{_ROOT}/{next(_numbers)}"
@@ -84,7 +91,7 @@ class Group:
                 continue
         return total
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         """Stopped processes keep their slots, so a fork bomb cannot refill those that a kill would free."""
         deadline = time.monotonic() + _KILL_SECONDS
         stopped: set[int] = set()
@@ -92,8 +99,11 @@ class Group:
             _signal(fresh, signal.SIGSTOP)
             stopped |= fresh
 
-    def kill(self) -> None:
-        self.stop()
+    def kill(self, leader: int) -> None:
+        # Against hundreds of busy processes the agent gets few turns, so its first call ends most of them.
+        if (pids := self.pids()) and (leader in pids or _process_group(max(pids)) == leader):
+            _signal({-leader}, signal.SIGKILL)
+        self._stop()
         deadline = time.monotonic() + _KILL_SECONDS
         while (pids := self.pids()) and time.monotonic() < deadline:
             _signal(pids, signal.SIGKILL)

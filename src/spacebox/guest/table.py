@@ -22,7 +22,8 @@ _PATROL_SECONDS = 1.0
 class Table:
     def __init__(self, output_bytes: int, max_processes: int) -> None:
         self._budget = Budget(output_bytes)
-        self._max_processes = max_processes
+        # A program that gives up at the limit has just left it, with its own threads.
+        self._max_processes = max_processes - max_processes // 32
         self._changed = threading.Condition()
         self._commands: dict[str, Command] = {}
         self._starting: set[str] = set()

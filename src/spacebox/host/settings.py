@@ -148,7 +148,7 @@ class Settings:
     gvisor_platform: str = _setting(
         "systrap",
         _choice("systrap", "ptrace", "kvm"),
-        "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`.",
+        "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`. See performance.md first.",
     )
     debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
     default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")

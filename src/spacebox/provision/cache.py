@@ -24,6 +24,15 @@ def digest_of(archive: Path) -> str:
     return "sha256:" + archive.stem.rpartition("-")[2]
 
 
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_whole(archive: Path) -> bool:
+    return archive.exists() and digest_of(archive) == f"sha256:{_hash(archive)}"
+
+
 class Cache:
     def __init__(self, root: Path, owner: files.Owner) -> None:
         self._root = root
@@ -53,11 +62,9 @@ class Cache:
             try:
                 archive = scratch / f"{name}.tar"
                 build(archive, scratch)
-                with archive.open("rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                    os.fchown(file.fileno(), *self._owner)
-                    os.fchmod(file.fileno(), 0o644)
-                    os.fsync(file.fileno())
-                return archive.rename(self._root / f"{name}-{recipe}-{digest}.tar")
+                os.chown(archive, *self._owner)
+                archive.chmod(0o644)
+                files.sync(archive)
+                return archive.rename(self._root / f"{name}-{recipe}-{_hash(archive)}.tar")
             finally:
                 files.remove(scratch)

@@ -152,7 +152,7 @@ def of_ports(settings: Settings) -> Iterator[Finding]:
 
 def _runsc(settings: Settings, version: str) -> Finding:
     released = versions.release_date(version)
-    detail = f"{version}, on {versions.choose_platform(settings.gvisor_platform, version)}"
+    detail = f"{version}, on {settings.gvisor_platform}"
     if released is None:
         return Finding("runsc", "ok", detail)
     days = (date.today() - released).days
@@ -206,7 +206,7 @@ def of_sandboxes(settings: Settings, installed: Installed) -> Iterator[Finding]:
         return
     yield _attempt(
         "sandbox",
-        "Try another SPACE_GVISOR_PLATFORM (ptrace needs kernel.yama.ptrace_scope below 3) or SPACE_RUNSC",
+        "Try another SPACE_GVISOR_PLATFORM or SPACE_RUNSC; gVisor needs kernel.yama.ptrace_scope below 3",
         lambda: asyncio.run(_lifecycle(settings, installed)),
     )
 

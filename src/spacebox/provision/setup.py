@@ -14,7 +14,7 @@ from spacebox.host.tasks import Task
 from spacebox.model.errors import excerpt, invalid, unmet
 from spacebox.model.limits import MIB
 from spacebox.provision import checks, programs, seed
-from spacebox.provision.cache import Builder, Cache, digest_of
+from spacebox.provision.cache import Builder, Cache, digest_of, is_whole
 from spacebox.provision.debian import Debian
 from spacebox.worker import linux
 from spacebox.worker.installed import Installed, Part, folder_of
@@ -92,16 +92,15 @@ class _Setup:
             packages.install(packages.missing(packages.FOR_BUILDING), self._home, self._task.owner)
             build(archive, scratch)
 
-        for last_try in (False, True):
-            archive = self._cache.obtain(name, recipe, with_tools)
-            try:
-                return self._unpack(archive, root, digest_of(archive))
-            except (BadArchive, FileNotFoundError) as error:
-                if last_try or "No space left" in str(error):
-                    raise unmet(f"cannot unpack {archive} into {self._home.root}: {error}") from None
-                say(f"{archive} is damaged ({error}); making it again")
-                archive.unlink(missing_ok=True)
-        raise AssertionError("the last try returns or raises")
+        archive = self._cache.obtain(name, recipe, with_tools)
+        try:
+            return self._unpack(archive, root, digest_of(archive))
+        except (BadArchive, FileNotFoundError) as error:
+            if is_whole(archive):
+                raise unmet(f"cannot unpack {archive} into {self._home.root}: {error}") from None
+        say(f"{archive} is damaged; making it again")
+        archive.unlink(missing_ok=True)
+        return self._from_cache(root, name, recipe, build)
 
     def _from_here(self, build: Builder) -> Unpacked:
         build(self._scratch / "part.tar", self._scratch)

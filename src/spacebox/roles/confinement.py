@@ -21,8 +21,7 @@ def _show(path: Path, root: Path, flags: int) -> None:
     elif not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         target.touch()
-    linux.mount(path, target, flags=linux.MS_BIND)
-    linux.mount("none", target, flags=linux.MS_BIND | linux.MS_REMOUNT | linux.MS_NOSUID | flags)
+    linux.bind(path, target, flags)
 
 
 def _copy_package(package: Path, target: Path) -> None:

@@ -25,6 +25,7 @@ from spacebox.provision import setup
 from spacebox.roles import process, provisions
 from spacebox.roles.leases import Leases
 from spacebox.wire.channel import ready
+from spacebox.wire.racing import first_of
 from spacebox.worker import linux
 
 log = logging.getLogger(__name__)
@@ -87,17 +88,6 @@ def _reap(roles: Sequence[_Role]) -> None:
                 role.reaped(*ended)
 
 
-async def _first_of(*events: asyncio.Event, fd: int | None = None, seconds: float | None = None) -> bool:
-    """Whether it was the descriptor that became readable."""
-    async with asyncio.TaskGroup() as group:
-        readable = [] if fd is None else [group.create_task(ready(fd))]
-        waits = [*readable, *(group.create_task(event.wait()) for event in events)]
-        done, pending = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        for task in pending:
-            task.cancel()
-    return bool(done.intersection(readable))
-
-
 class _Supervisor:
     def __init__(self, task: Task, temporary: bool) -> None:
         self._task = task
@@ -134,9 +124,8 @@ class _Supervisor:
         try:
             for role in roles:
                 role.start()
-            if await _first_of(
-                leases.stop, *(role.ended for role in roles), fd=readiness, seconds=_START_SECONDS
-            ):
+            mishaps = (event.wait() for event in (leases.stop, *(role.ended for role in roles)))
+            if await first_of(ready(readiness), *mishaps, asyncio.sleep(_START_SECONDS)) == 0:
                 loop.add_reader(readiness, os.read, readiness, 64)
                 on_ready(api_url, data_plane_url)
                 await self._oversee(roles, leases, clients)
@@ -156,7 +145,7 @@ class _Supervisor:
         async with asyncio.TaskGroup() as group:
             keepers = [group.create_task(role.keep_running()) for role in roles]
             while not leases.stop.is_set():
-                await _first_of(leases.stop, seconds=_FIRST_LEASE_SECONDS)
+                await first_of(leases.stop.wait(), asyncio.sleep(_FIRST_LEASE_SECONDS))
                 if self._temporary and not leases.count:  # whoever asked for this server never came
                     leases.stop.set()
             for keeper in keepers:

@@ -13,6 +13,7 @@ from spacebox.worker import network
 from spacebox.worker.records import Instance
 
 CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 20
 _REPLY_BYTES = 4096
 
 
@@ -45,6 +46,14 @@ async def call(instance: Instance, name: str, seconds: float, **arguments: objec
             kind, _ = await channel.receive(_REPLY_BYTES)
     if kind != frames.OK:
         raise ConnectionError(f"the agent refused the call {name}")
+
+
+async def agrees(instance: Instance, name: str, **arguments: object) -> bool:
+    try:
+        await call(instance, name, _ANSWER_SECONDS, **arguments)
+    except OSError:
+        return False
+    return True
 
 
 async def bind(instance: Instance, sandbox_id: str, env: dict[str, str], key: str, seconds: float) -> None:

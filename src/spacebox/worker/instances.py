@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +23,6 @@ from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.installed import Installed
 from spacebox.worker.records import Binding, Build, Instance, Record
 from spacebox.worker.runtimes.gvisor.runtime import Gvisor
-from spacebox.worker.runtimes.gvisor.versions import choose_platform
 from spacebox.worker.runtimes.interface import Runtime
 from spacebox.worker.snapshots import Snapshot, Snapshots
 from spacebox.worker.subprocesses import in_own_thread
@@ -55,9 +55,13 @@ class Instances:
 
     def new_build(self, shape: Shape, image: Image) -> Build:
         settings, installed = self._settings, self._installed
-        platform = choose_platform(settings.gvisor_platform, installed.runsc_version)
         return Build(
-            shape, image, installed.programs, platform, settings.max_processes, settings.max_open_files
+            shape,
+            image,
+            installed.programs,
+            settings.gvisor_platform,
+            settings.max_processes,
+            settings.max_open_files,
         )
 
     def find_all(self) -> list[Instance]:
@@ -194,6 +198,8 @@ class Instances:
 
     async def carry_on(self, instance: Instance) -> None:
         """Put the instance back as it was before a save. Raises OSError if it did not survive."""
+        if pid := self.runtime(instance).main_pid(instance):
+            os.kill(pid, signal.SIGCONT)  # an earlier worker may have left it dozing
         if instance.record.saving:
             await self.runtime(instance).release(instance)
             await agent.call(instance, "ping", AGENT_SECONDS)

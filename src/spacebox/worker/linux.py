@@ -50,6 +50,12 @@ def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0
     )
 
 
+def bind(source: Path, target: Path, flags: int) -> None:
+    """The flags take a second call: a bind mount ignores them."""
+    mount(source, target, flags=MS_BIND)
+    mount("none", target, flags=MS_BIND | MS_REMOUNT | MS_NOSUID | flags)
+
+
 def private_mounts() -> None:
     """From now on this thread's mounts are its own and its children's."""
     unshare(CLONE_NEWNS)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import secrets
 import socket
 from collections import Counter
@@ -13,13 +12,13 @@ from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.wire import worker as wire
-from spacebox.wire.channel import ready
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, watchdog
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
 from spacebox.worker.records import Binding, Instance
 from spacebox.worker.snapshots import Snapshots
+from spacebox.worker.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ class Service:
         self._instances = Instances(settings, home.instances, self._installed)
         self._snapshots = Snapshots(home.snapshots)
         self._bound: dict[str, Instance] = {}
-        self._watchers: dict[str, asyncio.Task[None]] = {}
+        self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._lock_users: Counter[str] = Counter()
         self._version = secrets.token_hex(8)
@@ -49,13 +48,15 @@ class Service:
         try:
             async with self._locks.setdefault(sandbox_id, asyncio.Lock()):
                 if watcher := self._watchers.pop(sandbox_id, None):
-                    watcher.cancel()
+                    watcher[0].rouse()
+                    watcher[1].cancel()
                 try:
                     yield
                 finally:
                     instance = self._bound.get(sandbox_id)
                     if instance and instance.record.phase is not Phase.ENDED:
-                        self._watchers[sandbox_id] = self._spawn(self._watch(sandbox_id, instance))
+                        watch = Watch(instance, self._instances.runtime(instance))
+                        self._watchers[sandbox_id] = watch, self._spawn(self._watch(sandbox_id, watch))
         finally:
             self._lock_users[sandbox_id] -= 1
             if not self._lock_users[sandbox_id]:
@@ -130,20 +131,9 @@ class Service:
         await self._instances.free(instance)
         self._announce()
 
-    async def _watch(self, sandbox_id: str, instance: Instance) -> None:
-        runtime = self._instances.runtime(instance)
-        with suppress(ProcessLookupError):
-            if pid := runtime.main_pid(instance):
-                handle = os.pidfd_open(pid)
-                try:
-                    async with asyncio.TaskGroup() as group:
-                        ends = [group.create_task(ready(handle))]
-                        if instance.record.phase is Phase.RUNNING:
-                            ends.append(group.create_task(watchdog.guard_memory(instance, runtime)))
-                        for pending in (await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED))[1]:
-                            pending.cancel()
-                finally:
-                    os.close(handle)
+    async def _watch(self, sandbox_id: str, watch: Watch) -> None:
+        instance = watch.instance
+        await watch.until_dead()
         del self._watchers[sandbox_id]  # or taking the turn would cancel this very task
         async with self._turn(sandbox_id):
             if self._bound.get(sandbox_id) is instance and instance.record.phase is not Phase.ENDED:
@@ -276,6 +266,8 @@ class Service:
         instance = self._live(call.sandbox_id, call.generation)
         if instance.record.phase is Phase.PAUSED:
             raise SpaceError(Code.CONFLICT, "the sandbox is paused")
+        if watcher := self._watchers.get(call.sandbox_id):
+            watcher[0].rouse()
         try:
             return await agent.connect(instance)
         except OSError as error:

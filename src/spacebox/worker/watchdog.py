@@ -18,16 +18,7 @@ log = logging.getLogger(__name__)
 _FASTEST_BYTES_PER_SECOND = 2048 * MIB
 _SHORTEST, _LONGEST = 0.02, 0.25
 _GROWTH_BYTES = 16 * MIB
-_ANSWER_SECONDS = 20
 _LOOKS_PER_OOM_CHECK = 8
-
-
-async def _answers(instance: Instance, call: str, **arguments: object) -> bool:
-    try:
-        await agent.call(instance, call, _ANSWER_SECONDS, **arguments)
-    except OSError:
-        return False
-    return True
 
 
 async def guard_memory(instance: Instance, runtime: Runtime) -> None:
@@ -44,13 +35,13 @@ async def guard_memory(instance: Instance, runtime: Runtime) -> None:
             used = runtime.guest_memory(cgroup.memory())
         if used > line:
             log.info("%s is over its memory limit", instance.record.binding)
-            if not await _answers(instance, "free_memory", excess=used - limit) and cgroup.oom_kills():
+            if not await agent.agrees(instance, "free_memory", excess=used - limit) and cgroup.oom_kills():
                 return
             line = runtime.guest_memory(cgroup.memory()) + _GROWTH_BYTES
         line = max(limit, min(line, used + _GROWTH_BYTES))
         if (looks := looks + 1) % _LOOKS_PER_OOM_CHECK == 0 and cgroup.oom_kills() > kills:
             kills = cgroup.oom_kills()
-            if not await _answers(instance, "ping"):
+            if not await agent.agrees(instance, "ping"):
                 return
         await asyncio.sleep(
             min(_LONGEST, max(_SHORTEST, (line - used) / _FASTEST_BYTES_PER_SECOND / size.vcpu))

@@ -58,7 +58,7 @@ class Gvisor:
 
     def task_ceiling(self, build: Build) -> int:
         # Reaching it kills the sandbox, so it is a backstop far above the guest's own limit.
-        return 8 * build.max_processes + 256
+        return (24 if build.platform == "ptrace" else 8) * build.max_processes + 256
 
     def guest_memory(self, memory: Memory) -> int:
         return memory.shared + max(0, memory.private - _KERNEL_BYTES)
@@ -111,6 +111,9 @@ class Gvisor:
         linux.private_mounts()
         layers = [folder_of(self._home.layers, digest) for digest in instance.build.image.layers]
         mount_root(layers or [folder / "empty"], folder)
+        # runsc's own "ro" holds only inside its kernel, and every sandbox shares the programs.
+        for shared in (self._home.programs, folder / "boot"):
+            linux.bind(shared, shared, linux.MS_RDONLY | linux.MS_NODEV)
         # The guest can write to the slot, and the host's disk must not be what it writes to.
         linux.mount(
             "volumes",

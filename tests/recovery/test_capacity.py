@@ -1,0 +1,89 @@
+"""A host that is full, or fills up."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.waiting import until
+
+
+def host_memory_mib():
+    return int(Path("/proc/meminfo").read_text().split()[1]) // 1024
+
+
+def test_a_full_host_refuses_a_create_and_a_wake_until_there_is_room(new_server):
+    server = new_server(memory_overcommit=f"{1100 / host_memory_mib():.6f}").start()
+    first, second = server.api.create(), server.api.create()
+    second.act("pause")
+    refused = server.api.try_create()
+    assert refused["terminal_error_code"] == "capacity_unavailable"
+    assert "SPACE_MEMORY_OVERCOMMIT" in refused["terminal_error"]["message"]
+    first.act("suspend")
+    third = server.api.create()
+    assert (first.attempt("wake")["terminal_error_code"], first.state) == (
+        "capacity_unavailable",
+        "suspended",
+    )
+    third.act("delete")
+    first.act("wake")
+
+
+@pytest.mark.parametrize("floor", ["min_free_memory_mib", "min_free_disk_mib"])
+def test_a_create_is_refused_below_the_floor(new_server, floor):
+    refused = new_server(**{floor: 2_000_000_000}).start().api.try_create()
+    assert refused["terminal_error_code"] == "capacity_unavailable"
+    assert floor.upper() in refused["terminal_error"]["message"]
+
+
+@pytest.fixture
+def small_snapshot_disk(new_server):
+    server = new_server()
+    server.home.snapshots.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "small", server.home.snapshots], check=True)
+    yield server.start()
+    server.delete_all()
+    subprocess.run(["umount", "-l", server.home.snapshots], check=True)
+
+
+@pytest.mark.parametrize("before", [[], ["pause"]], ids=["running", "paused"])
+def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(small_snapshot_disk, runtime, before):
+    server = small_snapshot_disk
+    box = server.api.create(runtime=runtime)
+    box.sh("head -c 80M /dev/urandom > data")
+    sleeper = box.start(["sleep", "1000"])
+    box.act(*before)
+    state, failed = box.state, box.attempt("suspend")
+    assert "no space left" in failed["terminal_error"]["message"].lower()
+    assert (box.state, list(server.home.snapshots.iterdir())) == (state, [])
+    box.act("wake")
+    box.sh("rm data")
+    box.act("suspend", "wake")
+    assert "state" not in box.process(sleeper)
+
+
+def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime):
+    server = new_server()
+    free_mib = int(subprocess.check_output(["df", "-m", "--output=avail", server.home.root]).split()[1])
+    server.settings["min_free_disk_mib"] = 1
+    server.start()
+    filler, quiet = server.api.create(runtime=runtime), server.api.create(runtime=runtime)
+    server.stop()
+    server.settings["min_free_disk_mib"] = 4 * free_mib  # the same as a disk that has become nearly full
+    server.start()
+    filler.start("while :; do head -c 4M /dev/urandom >> data; sleep 0.1; done")
+    until(lambda: filler.state == "paused")
+    assert quiet.sh("echo fine") == "fine"
+    assert filler.attempt("wake")["terminal_error_code"] == "capacity_unavailable"
+
+
+def test_two_homes_do_not_disturb_each_other(new_server, server):
+    theirs = server.api.create()
+    other = new_server().start()
+    ours = other.api.create()
+    assert other.api.get(theirs.path).status_code == 404
+    other.crash("supervisor")
+    assert other.cli("down").returncode == 0
+    assert (theirs.sh("echo fine"), other.process.wait(30)) == ("fine", 0)
+    other.start()
+    assert ours.state == "suspended"

@@ -1,0 +1,267 @@
+"""Any role can be killed at any moment, and the host can reboot."""
+
+import asyncio
+import os
+import random
+import shutil
+import signal
+import sqlite3
+import time
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+from harness.api import Box, Result, key, output, read_until
+from harness.server import CHECKOUT, processes
+from harness.waiting import until
+from spacebox.worker import linux
+
+ROLES = ["control", "worker", "supervisor"]
+GOALS = {"pause": "paused", "suspend": "suspended", "wake": "running"}
+
+
+@pytest.fixture
+def own(new_server):
+    return new_server().start()
+
+
+def keeper(box):
+    """A process, and a check that this very process still runs."""
+    command = box.start(["sleep", "1000"])
+    pid = box.process(command)["pid"]
+    return lambda: box.sh(f"cat /proc/{pid}/comm") == "sleep" and "state" not in box.process(command)
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_restart_adopts_sandboxes_in_every_state(own, runtime, role):
+    running, paused, suspended, idle = boxes = [own.api.create(runtime=runtime) for _ in range(4)]
+    alive = [keeper(box) for box in boxes[:3]]
+    done = running.start("echo kept; exit 6")
+    paused.act("pause")
+    suspended.act("suspend")
+    until(lambda: is_dozing(own, idle))
+    own.crash(role)
+    assert [box.state for box in boxes] == ["running", "paused", "suspended", "running"]
+    for box in boxes:
+        box.act("wake")
+    assert all(check() for check in alive)
+    assert idle.sh("echo roused") == "roused"
+    assert (running.collect(done).stdout, running.collect(done).code) == ("kept\n", 6)
+    assert running.python("x = b'x' * 4_000_000_000").exit["cause"] == "out_of_memory"
+
+
+def is_dozing(server, box):
+    with suppress(FileNotFoundError):
+        return any(
+            "T (stopped)" in Path(f"/proc/{pid}/status").read_text()
+            for pid in server.instance(box).cgroup.pids()
+        )
+
+
+def test_an_empty_sandbox_uses_no_cpu_and_one_with_a_process_is_left_to_run(own):
+    busy, empty = own.api.create(), own.api.create()
+    busy.sh("(sleep 3; date +%s > woke) > /dev/null &")
+    began = time.time()
+    until(lambda: is_dozing(own, empty))
+    used = own.instance(empty).cgroup.cpu_seconds()
+    until(lambda: is_dozing(own, busy))
+    assert own.instance(empty).cgroup.cpu_seconds() - used < 0.01
+    assert began + 1 < int(busy.sh("cat woke")) < time.time()
+    empty.act("pause", "wake", "suspend", "wake")
+    assert abs(float(empty.sh("date +%s.%N")) - time.time()) < 60
+
+
+def test_stopping_the_server_leaves_sandboxes_running(own, runtime):
+    box = own.api.create(runtime=runtime)
+    alive = keeper(box)
+    pids = own.instance(box).cgroup.pids()
+    own.stop()
+    assert pids & set(processes())
+    assert not any(
+        "spacebox.roles" in argv for parent, argv in processes().values() if parent == own.process.pid
+    )
+    own.start()
+    assert alive()
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_reader_loses_nothing_across_a_crash_however_fast_the_command_writes(own, runtime, role):
+    box = own.api.create(runtime=runtime)
+    command = box.command("echo ran >> runs; head -c 60M /dev/zero; echo end")
+    seen = []
+    with suppress(httpx.TransportError), box.attach(command) as frames:
+        seen += [next(frames) for _ in range(10)]
+        own.crash(role)
+        for frame in frames:
+            seen.append(frame)
+    if seen[-1]["type"] != "closed":
+        seen += box.collect(command, max(frame.get("_id", 0) for frame in seen)).frames
+    assert (len(output(seen)), Result(seen).code) == (60 * 1024 * 1024 + 4, 0)
+    assert box.sh("cat runs") == "ran"
+
+
+def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, runtime):
+    box = own.api.create(runtime=runtime)
+    command = box.command("touch ran")
+    own.stop()
+    with closing(sqlite3.connect(own.home.database)) as db, db:
+        db.execute("UPDATE sessions SET started_at = 1")
+    own.start()
+    result = box.collect(command)
+    assert (result.exit["status"], result.code) == ("unknown", 1)
+    assert box.run("test -e ran").code == 1
+
+
+def submit_and_crash(server, request, role, delay):
+    """The operation that `request` makes, once the crash is over. Its key makes a repeat harmless."""
+    headers = key()
+    request(headers)
+    time.sleep(delay)  # not a wait for anything: it chooses the moment of the crash
+    server.crash(role)
+    return server.api.finish(request(headers))
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("rounds", [1, pytest.param(6, marks=pytest.mark.slow)])
+@pytest.mark.timeout(900)
+def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, rounds):
+    chance, api = random.Random(f"{role} {rounds}"), own.api
+    for _ in range(rounds):
+        body = {"template": "seed", "runtime": runtime}
+        created = submit_and_crash(
+            own, lambda h: api.post("/v1/sandboxes", json=body, headers=h), role, chance.uniform(0, 0.3)
+        )  # noqa: B023
+        assert created["state"] == "succeeded", created
+        box = Box(api, created["target_id"])
+        alive = keeper(box)
+        box.sh("head -c 30M /dev/urandom > data; sha256sum data > sum")
+        for action in ("suspend", "wake", "pause", "suspend", "wake"):
+            ended = submit_and_crash(
+                own, lambda h: api.post(f"{box.path}:{action}", headers=h), role, chance.uniform(0, 0.3)
+            )  # noqa: B023
+            assert (ended["state"], box.state) == ("succeeded", GOALS[action]), ended
+            assert len(list(own.home.instances.iterdir())) == (action != "suspend")
+        assert alive()
+        box.sh("sha256sum -c sum")
+        ended = submit_and_crash(
+            own, lambda h: api.delete(box.path, headers=h), role, chance.uniform(0, 0.03)
+        )  # noqa: B023
+        assert (ended["state"], own.leftovers()) == ("succeeded", [])
+
+
+def test_a_worker_that_dies_in_the_middle_of_a_long_save_is_followed_up(own, runtime):
+    box = own.api.create(runtime=runtime)
+    alive = keeper(box)
+    box.python("for n in range(8000): open(str(n), 'w')")
+    accepted = box.submit("suspend")
+    until(lambda: any("checkpoint" in argv for _, argv in processes().values()))
+    own.crash("worker")
+    assert own.api.finish(accepted)["state"] == "succeeded"
+    box.act("wake")
+    assert alive()
+
+
+def test_instances_and_snapshots_that_the_store_does_not_know_are_removed(own, runtime):
+    own.api.create(runtime=runtime)
+    own.api.create(runtime=runtime).act("suspend")
+    own.stop()
+    with closing(sqlite3.connect(own.home.database)) as db, db:
+        db.execute("DELETE FROM sandboxes")
+    (own.home.instances / "half-made").mkdir()
+    (own.home.snapshots / "snap_half.partial").mkdir()
+    own.start()
+    until(lambda: own.leftovers() == [])
+
+
+def kill_instance(instance):
+    for pid in instance.cgroup.pids():
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def test_a_sandbox_whose_runtime_is_killed_fails_also_while_no_server_runs(own, runtime):
+    first, second = own.api.create(runtime=runtime), own.api.create(runtime=runtime)
+    until(lambda: is_dozing(own, first))
+    kill_instance(own.instance(first))
+    until(lambda: first.state == "failed")
+    own.stop()
+    kill_instance(own.instance(second))
+    own.start()
+    assert [box.read()["failure"]["reason"] for box in (first, second)] == ["runtime_exited"] * 2
+
+
+def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(own, runtime, tmp_path):
+    running, paused, suspended, woken = boxes = [own.api.create(runtime=runtime) for _ in range(4)]
+    alive = keeper(suspended)
+    paused.act("pause")
+    suspended.act("suspend")
+    woken.act("suspend", "wake")
+    instances = [own.instance(box) for box in (running, paused, woken)]
+
+    # What a reboot takes: every process, cgroup and mount, and the boot id.
+    pids = [own.pid(role) for role in ("supervisor", "control", "worker")]
+    own.process.kill()
+    own.process.wait()
+    until(lambda: not set(pids) & set(processes()))
+    for instance in instances:
+        asyncio.run(instance.cgroup.destroy())
+        instance.cgroup.parent.remove_if_empty()
+        linux.unmount(instance.netns)
+    (tmp_path / "boot_id").write_text(f"{uuid.uuid4()}\n")
+    rebooted = f'mount --bind {tmp_path}/boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
+    own.start(["unshare", "--mount", "sh", "-c", rebooted, "sh"])
+
+    assert [box.state for box in boxes] == ["failed", "failed", "suspended", "failed"]
+    assert {box.read()["failure"]["reason"] for box in (running, paused, woken)} == {"host_rebooted"}
+    suspended.act("wake")
+    assert alive()
+
+
+def test_a_suspended_sandbox_wakes_after_the_cache_is_gone_and_the_agent_has_changed(own, runtime, tmp_path):
+    box = own.api.create(runtime=runtime)
+    alive = keeper(box)
+    box.act("suspend")
+    own.stop()
+    shutil.copytree(CHECKOUT / "src/spacebox", tmp_path / "spacebox")
+    boot = tmp_path / "spacebox/guest/boot.py"
+    boot.write_text(boot.read_text().replace('HOSTNAME = "spacebox"', 'HOSTNAME = "changed"'))
+    own.variables["PYTHONPATH"] = str(tmp_path)
+    own.settings["cache"] = tmp_path / "empty-cache"
+    own.start()
+    assert own.api.create(runtime=runtime).sh("hostname") == "changed"
+    box.act("wake", "suspend", "wake")
+    assert (alive(), box.sh("hostname; sudo id -u").split()) == (True, ["spacebox", "0"])
+
+    programs = len(list(own.home.programs.iterdir()))
+    box.act("delete")
+    own.stop()
+    own.start()
+    assert len(list(own.home.programs.iterdir())) == programs - 1
+
+
+def test_a_damaged_snapshot_fails_the_wake_and_is_kept(own, runtime):
+    box = own.api.create(runtime=runtime)
+    alive = keeper(box)
+    box.act("suspend")
+    (image,) = own.home.snapshots.glob("*/checkpoint.img")
+    whole = image.read_bytes()
+    image.write_bytes(whole[: len(whole) // 2])
+    assert (box.attempt("wake")["state"], box.state) == ("failed", "suspended")
+    image.write_bytes(whole)
+    box.act("wake")
+    assert alive()
+
+
+def test_an_open_stream_ends_cleanly_when_the_server_stops(own, runtime):
+    box = own.api.create(runtime=runtime)
+    command = box.command("echo one; until [ -e go ]; do sleep 0.05; done; echo two")
+    with box.attach(command) as frames:
+        last = read_until(frames, b"one")[-1]["_id"]
+        own.stop()
+        assert list(frames) == []
+    own.start()
+    box.sh("touch go")
+    assert box.collect(command, last).stdout == "two\n"
