@@ -2,12 +2,16 @@
 
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from dataclasses import fields
 from fnmatch import filter as matching
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+from harness.server import SPACEBOX
 
 from spacebox.host.settings import Settings, load, variable
 
@@ -83,3 +87,30 @@ def test_these_checks_notice_a_wrong_name_file_or_heading(tmp_path):
     )
     assert unknown_variables(page) == ["SPACE_HOUSE"]
     assert broken_links(page) == ["page.md#d", "gone.md"]
+
+
+def test_every_test_that_the_threat_model_cites_exists():
+    text = (ROOT / "docs/security.md").read_text()
+    source = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in source] == []
+    assert [path for path in re.findall(r"`(tests/[\w/.]+)`", text) if not (ROOT / path).exists()] == []
+
+
+def test_the_readmes_examples_run(server):
+    _, *examples = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+    script = (
+        "".join(examples)
+        .replace("bin/spacebox", shlex.join(SPACEBOX))
+        .replace("python3 ex", f"{sys.executable} ex")
+    )
+    result = subprocess.run(
+        ["sh", "-ec", script],
+        env=server.environment,
+        cwd=ROOT,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, "\nhello\n" in result.stdout, '"seed"' in result.stdout) == (0, True, True), (
+        result.stderr
+    )

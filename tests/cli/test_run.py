@@ -9,7 +9,6 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from harness.server import processes
 from harness.waiting import until
 
@@ -104,7 +103,8 @@ def test_a_closed_stdout_ends_the_command(server):
 
 
 def test_the_options_reach_the_sandbox(server):
-    script = "id -un; pwd; echo $A $HOME_TOO; awk '/MemTotal/ {print $2}' /proc/meminfo; df -m --output=size / | tail -1"
+    script = "id -un; pwd; echo $A $HOME_TOO; awk '/MemTotal/ {print $2}' /proc/meminfo; "
+    script += "df -m --output=size / | tail -1"
     options = [
         "--memory",
         "0.25G",

@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 from harness.server import processes
+
 from spacebox.wire import frames
 from spacebox.worker import network
 
@@ -38,7 +39,7 @@ def test_no_host_file_variable_or_process_is_visible(new_server, runtime, tmp_pa
     assert box.run(f"ls {tmp_path} || ls {server.home.root}", user="root").code != 0
     assert box.sh("find / -name 'planted-*' -not -path '/proc/*' 2>/dev/null; true", user="root") == ""
     seen = box.sh(
-        "env; cat /proc/[0-9]*/{environ,cmdline} /proc/mounts /proc/self/mountinfo /etc/host* /etc/resolv.conf; true",
+        "env; cat /proc/[0-9]*/{environ,cmdline} /proc/self/mount* /etc/host* /etc/resolv.conf; true",
         user="root",
     )
     assert not any(word in seen for word in ("planted", str(server.home.root), "SPACE_", "spacebox.roles"))
@@ -76,21 +77,16 @@ def test_sandboxes_share_nothing_and_cannot_change_their_template(api, box, runt
     other = api.create(runtime=runtime)
     assert (
         other.sh(
-            "cat /tmp/note /dev/shm/note 2>/dev/null; pgrep -f http[.]server; tail -1 /etc/passwd | cut -d: -f1"
+            "cat /{tmp,dev/shm}/note 2>/dev/null; pgrep -f http[.]server; tail -1 /etc/passwd | cut -c-4"
         )
         == "user"
     )
-    assert (
-        box.sh(
-            "curl() { python3 -c 'import urllib.request as u; u.urlopen(\"http://10.200.0.2:8000\")'; }; until curl 2>/dev/null; do :; done; echo up"
-        )
-        == "up"
-    )
+    assert box.sh("until (: > /dev/tcp/10.200.0.2/8000) 2>/dev/null; do sleep 0.05; done; echo up") == "up"
     assert other.run("curl -s http://10.200.0.2:8000").code == 7
 
 
 def test_the_shared_programs_and_layers_are_read_only_on_the_host_too(server, box):
-    script = "for part in agent interpreter; do mount -o remount,rw /.spacebox/$part; touch /.spacebox/$part/x; done"
+    script = "for part in /.spacebox/{agent,interpreter}; do mount -o remount,rw $part; touch $part/x; done"
     box.run(script, user="root")
     assert list(server.home.programs.glob("*/x")) == []
     gofer = next(

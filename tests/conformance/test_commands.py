@@ -21,7 +21,8 @@ until [ "$(pgrep -cf '^sleep 900')" = 4 ]; do sleep 0.02; done; echo armed
 
 
 def random_source(seed, mib):
-    return f"import random, sys\nr = random.Random({seed})\nfor _ in range({mib}): sys.stdout.buffer.write(r.randbytes({MIB}))"
+    loop = f"for _ in range({mib}): sys.stdout.buffer.write(r.randbytes({MIB}))"
+    return f"import random, sys\nr = random.Random({seed})\n{loop}"
 
 
 def random_bytes(seed, mib):

@@ -71,7 +71,8 @@ def test_the_clock_is_right_after_a_long_rest(box):
 @pytest.mark.parametrize("cycles", [1, pytest.param(3, marks=pytest.mark.slow)])
 @pytest.mark.timeout(600)
 def test_a_sandbox_with_60000_files_suspends_and_wakes(box, cycles):
-    maker = "import os\nfor d in range(60):\n  os.mkdir(f'{d}')\n  for f in range(1000): open(f'{d}/{f}', 'w').write('x')"
+    maker = "import os\nfor d in range(60):\n  os.mkdir(f'{d}')\n"
+    maker += "  for f in range(1000): open(f'{d}/{f}', 'w').write('x')"
     assert box.python(maker).code == 0
     holder = box.command(
         ["python3", "-c", "import time; x = b'x' * 250_000_000; print('held', flush=True); time.sleep(1000)"]

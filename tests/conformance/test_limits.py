@@ -28,7 +28,7 @@ def test_the_guest_sees_its_own_memory_size_and_can_use_it(small):
         [
             "bash",
             "-c",
-            "for i in $(seq 24); do python3 -c \"import time; x = b'x' * 60_000_000; time.sleep(100)\" & done; wait",
+            "for i in $(seq 24); do python3 -c \"x = b'x' * 60_000_000\nwhile 1: pass\" & done; wait",
         ],
     ],
     ids=["growing", "holding", "one-allocation", "many-small"],

@@ -1,5 +1,7 @@
 """What the seed template promises."""
 
+import json
+
 from harness.api import Result, read_until
 
 MAKE_WHEEL = """
@@ -16,7 +18,8 @@ with zipfile.ZipFile("demo-1.0-py3-none-any.whl", "w") as wheel:
 
 def test_the_tools_are_there_and_quiet(box):
     result = box.run(
-        "set -e; python -c 'import ssl; assert ssl.create_default_context().get_ca_certs()'; curl --version; ps aux; "
+        "set -e; python -c 'import ssl; assert ssl.create_default_context().get_ca_certs()'; "
+        "curl --version; ps aux; "
         "git init -qb main repo; ls -l /bin/ /etc/alternatives; bash -lc true; grep -q debian /etc/os-release"
     )
     assert (result.code, result.stderr) == (0, "")
@@ -52,6 +55,15 @@ def test_sudo_passes_on_signals(box):
 def test_sudo_is_for_the_templates_user_alone(box):
     result = box.run("sudo id -u", user="nobody")
     assert (result.stdout, result.code) == ("", 1)
+
+
+def test_a_template_that_does_not_grant_sudo_has_none(new_server, runtime):
+    server = new_server()
+    installed = json.loads(server.home.installed.read_text())
+    installed["templates"]["seed"]["release"]["image"]["sudo"] = False
+    server.home.installed.write_text(json.dumps(installed))
+    result = server.start().api.create(runtime=runtime).run("sudo id -u")
+    assert (result.stdout, result.code, "does not grant sudo" in result.stderr) == ("", 1, True)
 
 
 def test_the_release_records_its_digest_and_package_versions(api, box):

@@ -74,11 +74,8 @@ def as_user(arguments):
 def set_up(task, scratch):
     """Into a home that the tests copy. Packages go on the list of the user's own home."""
     base = replace(task.settings, home=scratch / "base")
-    packages.install(
-        packages.missing(packages.FOR_SERVING | {"sudo": "sudo"}), Home(task.settings.home), task.owner
-    )
-    if not any(base.cache.glob("seed-*.tar")):
-        packages.install(packages.missing(packages.FOR_BUILDING), Home(task.settings.home), task.owner)
+    wanted = packages.FOR_SERVING | packages.FOR_BUILDING | {name: name for name in ("sudo", "git", "curl")}
+    packages.install(packages.missing(wanted), Home(task.settings.home), task.owner)
     if tasks.run("setup", replace(task, settings=base, arguments={"templates": []})).returncode:
         sys.exit(1)
 

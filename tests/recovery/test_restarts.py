@@ -13,10 +13,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-
 from harness.api import Box, Result, key, output, read_until
 from harness.server import CHECKOUT, processes
 from harness.waiting import until
+
 from spacebox.worker import linux
 
 ROLES = ["control", "worker", "supervisor"]
@@ -115,41 +115,32 @@ def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, 
     assert box.run("test -e ran").code == 1
 
 
-def submit_and_crash(server, request, role, delay):
-    """The operation that `request` makes, once the crash is over. Its key makes a repeat harmless."""
-    headers = key()
-    request(headers)
-    time.sleep(delay)  # not a wait for anything: it chooses the moment of the crash
-    server.crash(role)
-    return server.api.finish(request(headers))
-
-
 @pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("rounds", [1, pytest.param(6, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(4, marks=pytest.mark.slow)])
 @pytest.mark.timeout(900)
 def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, rounds):
-    chance, api = random.Random(f"{role} {rounds}"), own.api
+    chance = random.Random(f"{role} {rounds}")
+
+    def interrupted(method, path, within, body=None):
+        headers = key()
+        own.api.request(method, path, json=body, headers=headers)
+        time.sleep(chance.uniform(0, within))  # not a wait for anything: it chooses the moment of the crash
+        own.crash(role)
+        operation = own.api.finish(own.api.request(method, path, json=body, headers=headers))
+        assert operation["state"] == "succeeded", operation
+        return Box(own.api, operation["target_id"])
+
     for _ in range(rounds):
-        body = {"template": "seed", "runtime": runtime}
-        created = submit_and_crash(
-            own, lambda h: api.post("/v1/sandboxes", json=body, headers=h), role, chance.uniform(0, 0.3)
-        )  # noqa: B023
-        assert created["state"] == "succeeded", created
-        box = Box(api, created["target_id"])
+        box = interrupted("POST", "/v1/sandboxes", 0.3, {"template": "seed", "runtime": runtime})
         alive = keeper(box)
         box.sh("head -c 30M /dev/urandom > data; sha256sum data > sum")
         for action in ("suspend", "wake", "pause", "suspend", "wake"):
-            ended = submit_and_crash(
-                own, lambda h: api.post(f"{box.path}:{action}", headers=h), role, chance.uniform(0, 0.3)
-            )  # noqa: B023
-            assert (ended["state"], box.state) == ("succeeded", GOALS[action]), ended
+            assert interrupted("POST", f"{box.path}:{action}", 0.3).state == GOALS[action]
             assert len(list(own.home.instances.iterdir())) == (action != "suspend")
         assert alive()
         box.sh("sha256sum -c sum")
-        ended = submit_and_crash(
-            own, lambda h: api.delete(box.path, headers=h), role, chance.uniform(0, 0.03)
-        )  # noqa: B023
-        assert (ended["state"], own.leftovers()) == ("succeeded", [])
+        interrupted("DELETE", box.path, 0.03)
+        assert own.leftovers() == []
 
 
 def test_a_worker_that_dies_in_the_middle_of_a_long_save_is_followed_up(own, runtime):

@@ -1,4 +1,4 @@
-"""The baseline: the same runsc, platform, root filesystem and limits, with no agent, network or API."""
+"""The baseline: the same runsc, platform, root filesystem, variables and limits, and nothing else."""
 
 import asyncio
 import json
@@ -53,7 +53,10 @@ class Bare:
         installed = Installed.load(home)
         self._settings = settings
         self._root = settings.home / "bare"
-        self._layer = folder_of(home.layers, installed.templates["seed"].release.image.layers[0])
+        image = installed.templates["seed"].release.image
+        self._layer = folder_of(home.layers, image.layers[0])
+        # A program's start depends on its variables: with LANG, even `echo` loads a locale.
+        self._env = [f"{name}={value}" for name, value in image.env.items()]
         self._parent = Cgroup.base(settings.cgroup_parent).child(f"spacebox-{home.id}-bare")
         self._binary = folder_of(home.programs, installed.programs.runsc) / "runsc"
         self.version = installed.runsc_version
@@ -89,7 +92,12 @@ class Bare:
         config = {
             "ociVersion": "1.0.0",
             "root": {"path": str(self._layer)},
-            "process": {"args": ["/bin/sleep", "infinity"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+            "process": {
+                "args": ["/bin/sleep", "infinity"],
+                "env": self._env,
+                "cwd": "/",
+                "user": {"uid": 1000, "gid": 1000},
+            },
             "linux": {
                 "namespaces": [{"type": kind} for kind in ("pid", "ipc", "uts", "mount", "network")],
                 "cgroupsPath": cgroup.oci_path,

@@ -70,12 +70,14 @@ class Attachment:
         self.agents = agents
         self.session = session
 
-    async def open(self, after: int | None, interactive: bool) -> None:
+    async def open(self, after: int | None, interactive: bool, running: Sandbox | None) -> None:
         """Whatever keeps the stream from opening is raised here."""
         self._seq = after or 0
         if after is None:
             self._gaps.append(events.Gap(0, misplaced=True))
-        sandbox = await self._sandboxes.use(self.session.org_id, self.session.sandbox_id, _WAKE_SECONDS)
+        sandbox = running or await self._sandboxes.use(
+            self.session.org_id, self.session.sandbox_id, _WAKE_SECONDS
+        )
         if not sandbox:
             raise _not_ready()
         self.sandbox = sandbox

@@ -4,6 +4,8 @@ import hmac
 import secrets
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -17,6 +19,8 @@ from spacebox.model import ids, limits, times
 from spacebox.model.accounts import Caller, new_token, token_hash
 from spacebox.model.commands import CommandSpec, Session
 from spacebox.model.errors import Code, SpaceError, invalid, not_found
+from spacebox.model.sandboxes import Sandbox
+from spacebox.model.states import State
 from spacebox.store import idempotency, sandboxes, sessions
 from spacebox.store.database import Database
 
@@ -24,6 +28,14 @@ TOKEN_PREFIX = "dpt_"
 
 # A client that drops its stream and reconnects may be quicker than the news of the drop.
 _HANDOVER_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Issued:
+    session: Session
+    token: str
+    running: Sandbox | None
+    """The sandbox, if it was seen running just now. An attach that follows at once need not look again."""
 
 
 class Commands:
@@ -44,47 +56,36 @@ class Commands:
         self._changes = feed
         self._attached: set[str] = set()
 
-    async def create(
-        self, caller: Caller, key_text: str, sandbox_id: str, spec: CommandSpec
-    ) -> tuple[Session, str]:
-        """Runs nothing. Returns the session and its token; a replay replaces the token."""
+    async def create(self, caller: Caller, key_text: str, sandbox_id: str, spec: CommandSpec) -> Issued:
+        """Runs nothing. A replay replaces the token."""
         spec.check()
         key = idempotency.Key.of(caller.org_id, "command", key_text, sandbox_id, spec)
         token = TOKEN_PREFIX + new_token()
 
-        def record(db: Connection) -> tuple[Session, bool]:
+        def record(db: Connection) -> tuple[Issued, bool]:
             now = times.now()
-            hashed, valid_until = token_hash(token), now + limits.ATTACHMENT_TOKEN_LIFETIME
+            fresh: dict[str, Any] = {
+                "token_hash": token_hash(token),
+                "token_expires_at": now + limits.ATTACHMENT_TOKEN_LIFETIME,
+                "updated_at": now,
+            }
             if made := idempotency.replayed(db, key, now):
                 session = sessions.get(db, made)
                 if session is None or session.expires_at <= now:
-                    raise SpaceError(
-                        Code.CONFLICT, "the command's session has ended", {"reason": "session_ended"}
-                    )
-                return sessions.update(
-                    db, session, token_hash=hashed, token_expires_at=valid_until, updated_at=now
-                ), False
-            kick = admit_use(db, owned(sandboxes.lock(db, sandbox_id), caller.org_id))
-            ends = now + limits.SESSION_LIFETIME
-            session = Session(
-                ids.mint(ids.Prefix.COMMAND),
-                caller.org_id,
-                sandbox_id,
-                spec,
-                hashed,
-                valid_until,
-                now,
-                now,
-                ends,
-            )
+                    raise SpaceError(Code.CONFLICT, "the session has ended", {"reason": "session_ended"})
+                return Issued(sessions.update(db, session, **fresh), token, None), False
+            sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
+            kick = admit_use(db, sandbox)
+            fresh |= {"created_at": now, "expires_at": now + limits.SESSION_LIFETIME}
+            session = Session(ids.mint(ids.Prefix.COMMAND), caller.org_id, sandbox_id, spec, **fresh)
             sessions.add(db, session)
             idempotency.remember(db, key, session.id, now)
-            return session, kick
+            return Issued(session, token, sandbox if sandbox.state is State.RUNNING else None), kick
 
-        session, kick = await self._db.write(record)
+        issued, kick = await self._db.write(record)
         if kick:
             self._controller.kick(sandbox_id)
-        return session, token
+        return issued
 
     async def _find(self, session_id: str) -> Session:
         session = await self._db.read(lambda db: sessions.get(db, session_id))
@@ -132,7 +133,13 @@ class Commands:
 
     @asynccontextmanager
     async def attach(
-        self, session: Session, after: int | None = 0, *, interactive: bool = False, onlooker: bool = False
+        self,
+        session: Session,
+        after: int | None = 0,
+        *,
+        interactive: bool = False,
+        onlooker: bool = False,
+        running: Sandbox | None = None,
     ) -> AsyncIterator[Attachment]:
         """The first attach starts the command.
 
@@ -151,5 +158,5 @@ class Commands:
                 self._db, self._sandboxes, self._agents, self._activity, self._changes, session, reader
             )
             stack.push_async_callback(attachment.close)
-            await attachment.open(after, interactive)
+            await attachment.open(after, interactive, running)
             yield attachment

@@ -63,7 +63,7 @@ class Lease:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # The server answers by closing: at once if it stays, and by exiting if this lease was its last reason.
+        # The server answers by closing: at once if it stays, and by exiting if this was its last lease.
         with self._socket, suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             self._socket.recv(1)

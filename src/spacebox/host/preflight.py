@@ -48,6 +48,7 @@ def _privileges() -> Finding:
 
 def _cgroups() -> Finding:
     writable = [mount for mount in mounts() if mount.kind.startswith("cgroup") and "rw" in mount.options]
+    writable = [mount for mount in writable if (mount.point / "cgroup.procs").exists()]  # not mounted over
     detail = "mounted" if writable else "no cgroup filesystem is mounted writable"
     return _require("cgroup mounts", bool(writable), detail, _CONTAINER)
 

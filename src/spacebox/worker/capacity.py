@@ -27,6 +27,15 @@ class Capacity:
         """The limit of the cgroup that holds all instances."""
         return max(self.total_memory // 2, self.total_memory - self._settings.min_free_memory_mib * MIB)
 
+    @property
+    def shared_tasks(self) -> int:
+        """The same for tasks: the host keeps a quarter of its pids, whatever the sandboxes do."""
+        return (
+            3
+            * min(int(Path("/proc/sys/kernel", name).read_text()) for name in ("pid_max", "threads-max"))
+            // 4
+        )
+
     def free_disk(self) -> int:
         disk = os.statvfs(self._settings.home)
         return disk.f_bavail * disk.f_frsize

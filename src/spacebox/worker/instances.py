@@ -72,7 +72,7 @@ class Instances:
                 found.append(instance)
                 self._promised[folder] = instance.build.shape.size.memory_mib
                 if self.is_from_this_boot(instance) and instance.cgroup.exists():
-                    self._cgroup = instance.cgroup.parent  # this worker may have been started in another one
+                    self._cgroup = instance.cgroup.parent  # this worker may have started in another
             else:
                 network.destroy(folder / "netns")
                 files.remove(folder)
@@ -126,6 +126,7 @@ class Instances:
         instance.update()
         cgroup.create()
         cgroup.parent.limit_memory(self.capacity.shared_ceiling)
+        cgroup.parent.limit_tasks(self.capacity.shared_tasks)
         cgroup.limit_memory(runtime.memory_ceiling(build) + room)
         cgroup.limit_cpu(build.shape.size.vcpu)
         cgroup.limit_tasks(runtime.task_ceiling(build))

@@ -163,13 +163,13 @@ def router(control: Control) -> APIRouter:
         if streaming and body.pty:
             raise invalid("only the WebSocket can start a command with a pty", "pty")
         framer = Framer(last_event_id(request.headers.get("last-event-id")) if streaming else None)
-        session, token = await control.commands.create(caller_of(request), key, sandbox_id, body.spec())
-        command = _show_command(session, token).model_dump(mode="json")
+        issued = await control.commands.create(caller_of(request), key, sandbox_id, body.spec())
+        command = _show_command(issued.session, issued.token).model_dump(mode="json")
         plain = JSONResponse(command, 201, {"cache-control": "no-store"})
         if not streaming:
             return plain
         lead = sse.encode("command", {"type": "command", "command": command})
-        attach = control.commands.attach(session, framer.after)
+        attach = control.commands.attach(issued.session, framer.after, running=issued.running)
         return sse.session_stream(attach, framer, lead=lead, status_code=201, fallback=plain)
 
     @routes.get("/processes", operation_id="listProcesses", **reading)
