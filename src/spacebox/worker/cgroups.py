@@ -119,13 +119,19 @@ class Cgroup:
     def exists(self) -> bool:
         return all(map(os.path.isdir, self.paths))
 
+    def _hand_down_controllers(self) -> None:
+        """On v2 a cgroup can give its children only those that every ancestor has given its own."""
+        switch = self._file("cgroup.subtree_control")
+        if lacking := [name for name in _V2_NEEDS if name not in _read(switch).split()]:
+            if Path(self._main) != _MOUNT:
+                self.parent._hand_down_controllers()
+            _write(switch, " ".join(f"+{name}" for name in lacking))
+
     def create(self) -> None:
         if not self.parent.exists():
             self.parent.create()
         if self.v2:
-            switch = self.parent._file("cgroup.subtree_control")
-            if lacking := [name for name in _V2_NEEDS if name not in _read(switch).split()]:
-                _write(switch, " ".join(f"+{name}" for name in lacking))
+            self.parent._hand_down_controllers()
         for folder in self.paths:
             with suppress(FileExistsError):
                 os.mkdir(folder)
