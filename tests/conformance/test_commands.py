@@ -1,6 +1,7 @@
 """Commands behave."""
 
 import hashlib
+import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -221,3 +222,40 @@ def test_the_agent_does_not_grow_with_the_number_of_commands_and_the_store_keeps
     assert all(now <= then + 4 for now, then in zip(footprint(), before, strict=True))
     result = box.collect(first)
     assert (result.stdout, result.code, result.exit["output_truncated"]) == ("", 5, True)
+
+
+def test_a_long_command_is_remembered_from_its_end_not_its_start(box):
+    long = box.start("until [ -e go ]; do sleep 0.05; done; echo result; exit 7")
+    bulky = ["true", "x" * 120_000, "y" * 120_000]  # twenty of these pass the cap on remembered commands
+    for _ in range(20):
+        box.run(bulky)
+    box.sh("touch go; sleep 2.5")
+    box.run(bulky)
+    result = box.collect(long)
+    assert (result.stdout, result.code) == ("result\n", 7)
+
+
+@pytest.mark.slow
+def test_a_reader_that_stalls_through_wakes_loses_nothing(box):
+    with box.attach(box.command("head -c 60M /dev/zero")) as frames:
+        seen = [next(frames) for _ in range(4)]
+        box.sh("sleep 3")  # the buffers on the way fill up
+        box.act("suspend", "wake")
+        box.sh("sleep 20")  # longer than the agent holds a place unasked
+        box.act("suspend")
+        box.api.create().sh("sleep 20")
+        box.act("wake")
+        box.sh("sleep 3")
+        seen += frames
+    assert len(output(seen)) == 60 * MIB
+
+
+def test_a_sandbox_does_not_doze_off_with_output_still_on_its_way(box):
+    command = box.command("head -c 14M /dev/zero")
+    with box.attach(command) as frames:
+        seen = []
+        while "state" not in box.process(command):
+            seen += itertools.islice(frames, 4)
+        box.api.create().sh("sleep 4")
+        seen += frames
+    assert (len(output(seen)), {frame["type"] for frame in seen[2:-2]}) == (14 * MIB, {"stdout"})

@@ -145,3 +145,18 @@ def test_deleting_a_sandbox_ends_its_streams(box):
     with box.attach(box.command(["sleep", "1000"])) as frames:
         box.act("delete")
         assert Result(list(frames)).frames[-1]["type"] == "error"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_whatever_is_suspended_can_be_woken_and_cycles_do_not_raise_the_ceiling_for_ever(server, runtime):
+    box = server.api.create(runtime=runtime, resources={"memory_mib": 128})
+    box.sh("mkdir /m; mount -t tmpfs -o size=4g none /m", user="root")
+    for _ in range(10):
+        cgroup = server.instance(box).cgroup
+        while cgroup.memory().total < cgroup.memory_limit() - 80 * 2**20:
+            box.run("head -c 24M /dev/urandom > /m/$RANDOM$RANDOM", user="root")
+        if (suspend := box.attempt("suspend"))["state"] == "failed":
+            break
+        box.act("wake")
+    assert (suspend["terminal_error_code"], box.state) == ("failed_precondition", "running")

@@ -80,3 +80,19 @@ def test_a_guest_cannot_tell_a_client_that_its_token_is_bad():
 def test_garbage_is_an_ordinary_error(sent):
     with pytest.raises(SpaceError):
         ask(sent)
+
+
+def test_a_burst_of_tiny_frames_lets_other_work_in():
+    async def turns_of_a_bystander():
+        ours, theirs = socket.socketpair()
+        with theirs:
+            theirs.sendall(frames.pack(frames.STDOUT, b"x") * 1000)
+            connection = agents.AgentConnection(*await asyncio.open_connection(sock=ours))
+            turns = []
+            for _ in range(1000):
+                asyncio.get_running_loop().call_soon(turns.append, None)
+                await connection.receive(10, 10)
+            connection.close()
+            return len(turns)
+
+    assert asyncio.run(turns_of_a_bystander()) == 1000

@@ -256,3 +256,34 @@ def test_an_open_stream_ends_cleanly_when_the_server_stops(own, runtime):
     own.start()
     box.sh("touch go")
     assert box.collect(command, last).stdout == "two\n"
+
+
+def test_a_command_that_has_outlived_its_key_is_resumed_and_not_run_again(own):
+    box = own.api.create()
+    script = "echo run >> runs; echo up; until [ -e go ]; do sleep 0.05; done; echo done"
+    with own.spawn("exec", box.id, "sh", "-c", script) as run:
+        assert run.stdout.readline() == b"up\n"
+        with closing(sqlite3.connect(own.home.database, timeout=30)) as db, db:
+            for table in ("sessions", "idempotency_keys"):
+                db.execute(f"UPDATE {table} SET expires_at = expires_at - 2 * 86400e6")
+        own.crash("control")
+        box.sh("touch go")
+        assert (run.stdout.read(), run.wait()) == (b"done\n", 0)
+    assert box.sh("cat runs") == "run"
+
+
+def test_an_unreadable_snapshot_is_kept_until_it_is_mended_or_its_sandbox_deleted(own, runtime):
+    mended, dropped = boxes = [own.api.create(runtime=runtime) for _ in range(2)]
+    for box in boxes:
+        box.act("suspend")
+    manifests = {path: path.read_bytes() for path in own.home.snapshots.glob("*/manifest.json")}
+    for path in manifests:
+        path.write_bytes(b"{")
+    own.crash("worker")
+    until(lambda: [box.state for box in boxes] == ["failed"] * 2)
+    dropped.act("delete")
+    (left,) = own.home.snapshots.glob("*/manifest.json")
+    left.write_bytes(manifests[left])
+    own.crash("worker")
+    until(lambda: mended.state == "suspended")
+    mended.act("wake")

@@ -87,6 +87,8 @@ class Command:
                             error = error_from(frame)
                             error.retryable &= frame["code"] != "backend_stream_error"  # the server has tried
                             raise error
+                        if frame["type"] == "attached":  # the key alone expires, and a long command may not
+                            self._key["X-Space-Resume-Session"] = frame["session_id"]
                         if "id" in frame:
                             self._resume = {"Last-Event-ID": str(frame["id"])}
                         if frame["type"] == "process_exited":

@@ -111,6 +111,8 @@ class AgentConnection:
             now = asyncio.get_running_loop().time()
             early, self._heartbeat_at = self._heartbeat_at + 0.1 - now, now
             await asyncio.sleep(max(0, early))
+        else:
+            await asyncio.sleep(0)  # reading what is buffered would never let another request in
         return kind, payload
 
     async def reply(self, shape: type[T], most: int = SMALL_FRAME, *, patient: bool = False) -> T:
@@ -129,7 +131,11 @@ class AgentConnection:
         if refused.code == "unknown_process":
             raise UnknownProcess
         code = Code(refused.code) if refused.code in _GUEST_CODES else Code.FAILED_PRECONDITION
-        raise SpaceError(code, refused.message)
+        raise SpaceError(code, refused.message, retryable=False)  # a refused start is final
+
+    @property
+    def closed(self) -> bool:
+        return self._writer.is_closing()
 
     def close(self) -> None:
         self._writer.transport.abort()

@@ -34,6 +34,7 @@ _WAKE_SECONDS = 5.0
 _RECONNECT_SECONDS = 120.0
 _RETRY_SECONDS = 0.25
 _DETACH_SECONDS = 1.0
+_HOLD_SECONDS = 3.0
 # A start that the store has recorded may still be on its way to the agent for this long.
 _START_SECONDS = 3.0
 
@@ -166,7 +167,7 @@ class Attachment:
             return None
         self._seq += 1
         in_order = self._seq <= MAX_SEQ and payload.startswith(frames.SEQ.pack(self._seq))
-        if kind not in (frames.STDOUT, frames.STDERR) or not in_order:
+        if kind not in (frames.STDOUT, frames.STDERR) or not in_order or len(payload) == frames.SEQ.size:
             raise garbled()
         return events.Output(kind == frames.STDERR, self._seq, payload[frames.SEQ.size :])
 
@@ -203,6 +204,19 @@ class Attachment:
                 else:
                     yield events.Reconnected(sandbox.generation, sandbox.node_id or "")
                     return
+
+    async def keep_place(self) -> None:
+        """After a wake, `follow` reconnects only once its client reads on, and that may take any time."""
+        while True:
+            await asyncio.sleep(_HOLD_SECONDS)
+            if self._connection and self._connection.closed:
+                with suppress(SpaceError):
+                    sandbox = await self._sandboxes.get(self.session.org_id, self.session.sandbox_id)
+                    if sandbox.state is State.RUNNING:
+                        self.sandbox = sandbox
+                        await self.agents.call(
+                            sandbox, "hold", Agreed, id=self.session.id, reader=self._reader
+                        )
 
     async def close(self) -> None:
         await self._link.aclose()

@@ -1,5 +1,6 @@
 """Use cases on commands: creating their sessions, and attaching to them."""
 
+import asyncio
 import hmac
 import secrets
 from collections.abc import AsyncIterator, Iterator
@@ -56,8 +57,14 @@ class Commands:
         self._changes = feed
         self._attached: set[str] = set()
 
-    async def create(self, caller: Caller, key_text: str, sandbox_id: str, spec: CommandSpec) -> Issued:
-        """Runs nothing. A replay replaces the token."""
+    async def create(
+        self, caller: Caller, key_text: str, sandbox_id: str, spec: CommandSpec, resumes: str | None = None
+    ) -> Issued:
+        """Runs nothing. A replay replaces the token.
+
+        `resumes` names the session that an earlier request made. Then this one is a replay for certain, even
+        if the key has expired.
+        """
         spec.check()
         key = idempotency.Key.of(caller.org_id, "command", key_text, sandbox_id, spec)
         token = TOKEN_PREFIX + new_token()
@@ -69,9 +76,11 @@ class Commands:
                 "token_expires_at": now + limits.ATTACHMENT_TOKEN_LIFETIME,
                 "updated_at": now,
             }
-            if made := idempotency.replayed(db, key, now):
+            if made := resumes or idempotency.replayed(db, key, now):
                 session = sessions.get(db, made)
-                if session is None or session.expires_at <= now:
+                if session and (session.org_id, session.sandbox_id) != (caller.org_id, sandbox_id):
+                    session = None
+                if session is None or session.is_over(now):
                     raise SpaceError(Code.CONFLICT, "the session has ended", {"reason": "session_ended"})
                 return Issued(sessions.update(db, session, **fresh), token, None), False
             sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
@@ -89,7 +98,7 @@ class Commands:
 
     async def _find(self, session_id: str) -> Session:
         session = await self._db.read(lambda db: sessions.get(db, session_id))
-        if session is None or session.expires_at <= times.now():
+        if session is None or session.is_over(times.now()):
             raise not_found("the session")
         return session
 
@@ -159,4 +168,8 @@ class Commands:
             )
             stack.push_async_callback(attachment.close)
             await attachment.open(after, interactive, running)
+            # Not a task group, which would wrap the errors that the caller's block raises.
+            keeper = asyncio.create_task(attachment.keep_place())
+            stack.push_async_callback(asyncio.wait, [keeper])
+            stack.callback(keeper.cancel)
             yield attachment

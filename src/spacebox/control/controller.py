@@ -181,7 +181,7 @@ def _call_for(
         case State.SUSPENDING:
             return wire.Suspend(*target, transitions.snapshot_of(operation))
         case State.DELETING:
-            return wire.Prune(*target)
+            return wire.Prune(*target, drop_snapshot=sandbox.snapshot_id)
     raise SpaceError(Code.INTERNAL, f"there is no step for a sandbox that is {sandbox.state}")
 
 

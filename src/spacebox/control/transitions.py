@@ -115,6 +115,8 @@ def observe(
         else None
     )
     if sandbox.state is State.FAILED:
+        if any(snapshot.id == sandbox.snapshot_id for snapshot in holdings.snapshots):  # it has turned up
+            return State.SUSPENDED, sandbox.snapshot_id, None
         return State.FAILED, sandbox.snapshot_id, sandbox.failure
     if instance and instance.phase is not Phase.ENDED:
         return State.PAUSED if instance.phase is Phase.PAUSED else State.RUNNING, None, None

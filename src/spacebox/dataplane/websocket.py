@@ -134,6 +134,9 @@ class _Conversation:
                 async for event in stream:
                     if isinstance(event, events.Exited):
                         await self._await_answers()
+                    if isinstance(event, events.Quiet) and self._inputs.full():
+                        # Nothing is reading the socket, so only a write can find that the client has gone.
+                        await self.send({"type": "heartbeat"})
                     for frame, number in framer.frames(event):
                         await self.send(frame if number is None else frame | {"id": number})
                         code = _NORMAL if frame["type"] == "closed" else code

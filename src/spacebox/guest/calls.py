@@ -127,6 +127,10 @@ class Agent:
         self._process(request).log.detach(request["reader"])
         return {}
 
+    def call_hold(self, request: "Json", link: Link) -> "Json":
+        self._process(request).log.renew_holds(request["reader"])
+        return {}
+
     def call_attach(self, request: "Json", link: Link) -> None:
         """With `start`, it starts the command first, and no output can slip past the reader."""
         name, after = request["reader"], request["after"]
@@ -149,5 +153,6 @@ class Agent:
                 link.socket.sendall(batch or frames.pack(frames.HEARTBEAT))
         except OSError:
             log.hold(reader)
-        else:
-            log.detach(name, reader)
+            return
+        log.detach(name, reader)
+        link.socket.recv(1)  # until the host hangs up, part of the output may still be on this side

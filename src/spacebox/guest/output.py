@@ -9,6 +9,7 @@ from spacebox.wire import frames
 COMMAND_BYTES = 16 * 1024 * 1024
 HOLD_SECONDS = 15.0
 
+_ASLEEP_SECONDS = 5.0
 _LAG_BYTES = 1024 * 1024
 _BATCH_BYTES = 256 * 1024
 # What Python spends on a chunk beside its bytes. Tiny chunks would otherwise escape the sandbox's cap.
@@ -101,7 +102,10 @@ class Log:
         """This is where a slow reader slows the writer."""
         with self._changed:
             while not self._hurried and any(self._written - r.offset > _LAG_BYTES for r in self._present()):
+                before = time.monotonic()
                 self._changed.wait(1)
+                if time.monotonic() - before > _ASLEEP_SECONDS:  # time at rest must not use up a hold
+                    self.renew_holds()
 
     def hurry(self) -> None:
         """The command has ended; the little that is left in its pipes need not wait."""
@@ -112,6 +116,8 @@ class Log:
     def close(self) -> None:
         with self._changed:
             self.closed = True
+            if self in self._budget.logs:  # they are dropped in the order of their ends
+                self._budget.logs[self] = self._budget.logs.pop(self)
             self._changed.notify_all()
 
     def discard(self) -> bool:
@@ -140,6 +146,12 @@ class Log:
         """A connection broke without a goodbye, as in a restart or a wake: keep its place for a while."""
         with self._changed:
             reader.held_until = time.monotonic() + HOLD_SECONDS
+
+    def renew_holds(self, only: str | None = None) -> None:
+        with self._changed:
+            for name, reader in self._readers.items():
+                if reader.held_until is not None and only in (None, name):
+                    self.hold(reader)
 
     def read(self, name: str, reader: Reader, timeout: float) -> tuple[bytes, bool]:
         """The next frames, and whether the log ends with them."""

@@ -114,21 +114,31 @@ class Table:
             if (excess := excess - size) <= 0:
                 return
 
+    def _plan_patrol(self) -> float | None:
+        """Seconds until the next, or None while no command is alive."""
+        with self._changed:
+            self._alarm.clear()
+            for key in [key for key, command in self._alive.items() if not command.group]:
+                del self._alive[key]
+                self._commands[key] = self._commands.pop(key)  # they are forgotten in the order of their ends
+            times = [command.deadline for command in self._alive.values()]
+            now = time.monotonic()
+            self._next_patrol = min([now + _PATROL_SECONDS, *filter(None, times)]) if times else None
+            return self._next_patrol and self._next_patrol - now
+
+    def _patrol(self) -> None:
+        for command, _ in self.alive():
+            if (deadline := command.deadline) and deadline <= time.monotonic():
+                _thread.start_new_thread(command.kill, (TIMEOUT,))
+                command.deadline = None
+            command.release()
+        self.enforce_process_limit()
+
     def patrol_forever(self) -> None:
-        """Timeouts and the process limit. It sleeps for good while no command is alive."""
+        """Timeouts and the process limit."""
         while True:
-            with self._changed:
-                self._alarm.clear()
-                self._alive = {key: command for key, command in self._alive.items() if command.group}
-                times = [command.deadline for command in self._alive.values()]
-                now = time.monotonic()
-                due = min([now + _PATROL_SECONDS, *filter(None, times)]) if times else None
-                self._next_patrol = due
-            if self._alarm.wait(None if due is None else due - now):
-                continue
-            for command, _ in self.alive():
-                if (deadline := command.deadline) and deadline <= time.monotonic():
-                    command.deadline = None
-                    _thread.start_new_thread(command.kill, (TIMEOUT,))
-                command.release()
-            self.enforce_process_limit()
+            try:
+                if not self._alarm.wait(self._plan_patrol()):
+                    self._patrol()
+            except (OSError, RuntimeError):
+                time.sleep(0.05)  # out of descriptors or threads, for now

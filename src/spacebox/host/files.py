@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +74,18 @@ def lock(path: Path, when_held: Callable[[], None] = lambda: None) -> Iterator[i
             when_held()
             fcntl.flock(fd, fcntl.LOCK_EX)
         yield fd
+
+
+@contextmanager
+def lock_within(path: Path, seconds: float) -> Iterator[int]:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with _try_lock(path) as (fd, held):
+            if held:
+                yield fd
+                return
+        time.sleep(0.02)
+    raise TimeoutError(f"{path} stayed locked for {seconds:.0f} s")
 
 
 @contextmanager

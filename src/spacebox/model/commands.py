@@ -93,6 +93,13 @@ class Session:
     """Set before the agent is asked, and never cleared: that is why a command cannot run twice."""
     exit: Exit | None = None
 
+    def is_over(self, now: datetime) -> bool:
+        """A command that may still be running stays within reach for longer."""
+        unfinished = self.started_at is not None and self.exit is None
+        return now >= (
+            self.expires_at + limits.UNFINISHED_SESSION_LIFETIME if unfinished else self.expires_at
+        )
+
     @property
     def state(self) -> SessionState:
         if self.exit:

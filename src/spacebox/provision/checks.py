@@ -42,7 +42,7 @@ def _attempt(check: str, remedy: str, trial: Callable[[], str]) -> Finding:
 
 def _in_scratch(settings: Settings, trial: Callable[[Path], None]) -> None:
     """On a thread with its own mounts, so that a trial leaves none however it ends."""
-    scratch = Home(settings.home).worker / "scratch"
+    scratch = Home(settings.home).worker / "check"
 
     def isolated() -> None:
         linux.private_mounts()

@@ -12,6 +12,7 @@ import uvicorn
 import uvloop
 
 from spacebox.api import app
+from spacebox.api.connections import LimitedProtocol
 from spacebox.control.service import Control
 from spacebox.control.worker_link import WorkerLink
 from spacebox.host import files
@@ -55,7 +56,7 @@ async def _serve(task: Task, home: Home, db: Database) -> None:
     api, data_plane = (socket.socket(fileno=fd) for fd in task.arguments["listeners"])
     config = uvicorn.Config(
         app.create(control, data_plane.getsockname()[:2]),
-        http="h11",  # httptools puts no bound on a request's head
+        http=LimitedProtocol,  # on h11, as httptools puts no bound on a request's head
         h11_max_incomplete_event_size=limits.HEADER_BYTES,
         ws="websockets-sansio",
         ws_max_size=limits.SOCKET_FRAME_BYTES,

@@ -15,7 +15,11 @@ def sweep(db: Connection, now: datetime) -> int:
     removed = 0
     for table, expired in (
         (idempotency_keys, idempotency_keys.c.expires_at <= now),
-        (sessions, sessions.c.expires_at <= now),
+        (
+            sessions,
+            (sessions.c.expires_at <= now) & (sessions.c.started_at.is_(None) | sessions.c.exit.is_not(None)),
+        ),
+        (sessions, sessions.c.expires_at <= now - limits.UNFINISHED_SESSION_LIFETIME),
         (logins, logins.c.expires_at <= now),
         (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
     ):

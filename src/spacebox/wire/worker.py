@@ -85,6 +85,8 @@ class Prune:
     generation: int
     keep_instance: bool = False
     keep_snapshot: str | None = None
+    drop_snapshot: SnapshotId | None = None
+    """By name, so that one goes too whose manifest cannot be read."""
     call: Literal["prune"] = "prune"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
-from spacebox.model.errors import Code, SpaceError
+from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.limits import MIB
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
@@ -46,7 +46,6 @@ class Instances:
         self._reserved_memory = self._reserved_disk = 0
         # Starts beyond this only slow each other down, until all of them miss their deadlines.
         self._starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
-        self._saves = asyncio.Semaphore(os.cpu_count() or 1)
         self.capacity = Capacity(settings)
         self.runtimes: dict[RuntimeName, Runtime] = {RuntimeName.GVISOR: Gvisor(home)}
 
@@ -96,14 +95,11 @@ class Instances:
     async def start(self, build: Build, origin: tuple[Snapshot, Path] | None = None) -> Instance:
         """Boot or restore an anonymous instance. If that fails, nothing is left of it."""
         runtime = self.runtimes[build.shape.runtime]
-        key, room, memory, disk = agent.new_key(), 0, _BOOT_BYTES, 0
+        key, ceiling, memory, disk = agent.new_key(), runtime.memory_ceiling(build), _BOOT_BYTES, 0
         if origin:
             snapshot, folder = origin
-            key, room, memory = (
-                snapshot.key,
-                runtime.working_room(snapshot.kernel_bytes),
-                snapshot.memory_bytes,
-            )
+            key, memory = snapshot.key, snapshot.memory_bytes
+            ceiling = max(ceiling, memory + _SLACK_BYTES) + runtime.working_room(snapshot.kernel_bytes)
             disk = max(0, sum(file.stat().st_size for file in folder.iterdir()) - memory)
         async with self._starts:
             self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
@@ -114,20 +110,20 @@ class Instances:
                 )
                 self._promised[instance.folder] = build.shape.size.memory_mib
                 try:
-                    await self._launch(instance, room, origin[1] if origin else None)
+                    await self._launch(instance, ceiling, origin[1] if origin else None)
                 except BaseException:
                     await self.destroy(instance)
                     raise
         return instance
 
-    async def _launch(self, instance: Instance, room: int, snapshot: Path | None) -> None:
+    async def _launch(self, instance: Instance, ceiling: int, snapshot: Path | None) -> None:
         runtime, build, cgroup = self.runtime(instance), instance.build, instance.cgroup
         instance.folder.mkdir(0o700)
         instance.update()
         cgroup.create()
         cgroup.parent.limit_memory(self.capacity.shared_ceiling)
         cgroup.parent.limit_tasks(self.capacity.shared_tasks)
-        cgroup.limit_memory(runtime.memory_ceiling(build) + room)
+        cgroup.limit_memory(ceiling)
         cgroup.limit_cpu(build.shape.size.vcpu)
         cgroup.limit_tasks(runtime.task_ceiling(build))
         await in_own_thread(lambda: network.create(instance.netns))
@@ -175,41 +171,42 @@ class Instances:
 
     async def save(self, instance: Instance, snapshots: Snapshots, snapshot_id: str) -> None:
         """The instance stands still afterwards, also after a failure: `carry_on` or `destroy` it."""
+        if instance.record.saving:
+            await self.carry_on(instance)
         runtime, record = self.runtime(instance), instance.record
         if record.binding is None:
             raise ValueError("an instance is bound before it is saved")
-        async with self._saves:
-            memory = instance.cgroup.memory()
-            room = runtime.working_room(memory.private)
-            with self._reserve(room, memory.total + runtime.disk_bytes(instance)):
-                if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
-                    raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
-                instance.update(saving=snapshot_id)
-                instance.cgroup.limit_memory(instance.cgroup.memory_limit() + room)
-                try:
-                    snapshots.partial(snapshot_id).mkdir(0o700)
-                    await runtime.save(instance, snapshots.partial(snapshot_id))
-                    made = Snapshot(
-                        snapshot_id, record.binding, record.build, record.key, memory.total, memory.private
-                    )
-                    await asyncio.to_thread(snapshots.commit, made)
-                except BaseException:
-                    await asyncio.to_thread(snapshots.remove, snapshot_id)
-                    raise
+        memory = instance.cgroup.memory()
+        room = runtime.working_room(memory.private)
+        # A wake leaves some slack above what was saved, so without this each cycle would raise the ceiling.
+        if memory.total > 2 * runtime.memory_ceiling(instance.build):
+            raise unmet("the sandbox holds far more memory than its limit; delete files in it first")
+        with self._reserve(room, memory.total + runtime.disk_bytes(instance)):
+            if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
+                raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
+            instance.update(saving=snapshot_id)
+            instance.cgroup.limit_memory(instance.cgroup.memory_limit() + room)
+            try:
+                snapshots.partial(snapshot_id).mkdir(0o700)
+                await runtime.save(instance, snapshots.partial(snapshot_id))
+                held = memory.private + instance.cgroup.memory().shared  # it ran on until the save began
+                made = Snapshot(snapshot_id, record.binding, record.build, record.key, held, memory.private)
+                await asyncio.to_thread(snapshots.commit, made)
+            except BaseException:
+                await asyncio.to_thread(snapshots.remove, snapshot_id)
+                raise
 
     async def carry_on(self, instance: Instance) -> None:
-        """Put the instance back as it was before a save. Raises OSError if it did not survive."""
-        if pid := self.runtime(instance).main_pid(instance):
+        """Put the instance back as its record has it, after a save or under a new worker."""
+        runtime = self.runtime(instance)
+        if pid := runtime.main_pid(instance):
             os.kill(pid, signal.SIGCONT)  # an earlier worker may have left it dozing
         if instance.record.saving:
-            await self.runtime(instance).release(instance)
-            await agent.call(instance, "ping", AGENT_SECONDS)
+            await runtime.release(instance)
             self._lower_ceiling(instance)
+        await (runtime.pause if instance.record.phase is Phase.PAUSED else runtime.resume)(instance)
+        if instance.record.saving:
             instance.update(saving=None)
-        if instance.record.phase is Phase.PAUSED:
-            await self.runtime(instance).pause(instance)
-        else:
-            await self.runtime(instance).resume(instance)
 
     def cause_of_death(self, instance: Instance) -> Failure:
         if not self.is_from_this_boot(instance):

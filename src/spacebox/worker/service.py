@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import socket
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 
 from spacebox.host.home import Home
@@ -27,6 +28,17 @@ def _generation(instance: Instance) -> int:
     return instance.record.binding.generation if instance.record.binding else 0
 
 
+async def _persist(guard: Callable[[], Awaitable[None]]) -> None:
+    """A passing fault of the host, such as a lack of descriptors, must not end a guard for good."""
+    while True:
+        try:
+            await guard()
+            break
+        except* OSError as faults:
+            log.error("a guard will try again after %r", faults)
+        await asyncio.sleep(1)
+
+
 class Service:
     def __init__(self, settings: Settings, tasks: asyncio.TaskGroup) -> None:
         home = Home(settings.home)
@@ -38,6 +50,7 @@ class Service:
         self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._lock_users: Counter[str] = Counter()
+        self._saves = asyncio.Semaphore(os.cpu_count() or 1)
         self._version = secrets.token_hex(8)
         self._changed = asyncio.Event()
 
@@ -83,12 +96,12 @@ class Service:
         """Take over what an earlier worker left."""
         for instance in self._instances.find_all():
             record = instance.record
-            if record.binding is None or record.saving in self._snapshots.known:
-                await self._instances.destroy(instance)
+            if record.binding is None:
+                self._spawn(self._instances.destroy(instance))
             else:
                 self._bound[record.binding.sandbox_id] = instance
                 self._spawn(self._recover(record.binding.sandbox_id))
-        self._spawn(self._guard_disk())
+        self._spawn(_persist(self._guard_disk))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     def digests_in_use(self) -> set[str] | None:
@@ -101,21 +114,23 @@ class Service:
     async def _recover(self, sandbox_id: str) -> None:
         async with self._turn(sandbox_id):
             instance = self._bound[sandbox_id]
-            if instance.record.phase is Phase.ENDED:
+            if instance.record.saving in self._snapshots.known:  # it must not run past its snapshot
+                await self._destroy(sandbox_id)
+            elif instance.record.phase is Phase.ENDED:
                 await self._instances.free(instance)
             else:
                 await self._carry_on(instance)
 
     async def _carry_on(self, instance: Instance) -> None:
+        """Only an instance that is really gone is ended. A fault here must not cost a living one."""
+        instances = self._instances
+        if not (instances.is_from_this_boot(instance) and instances.runtime(instance).main_pid(instance)):
+            await self._end(instance)
+            return
         try:
-            if self._instances.is_from_this_boot(instance) and self._instances.runtime(instance).main_pid(
-                instance
-            ):
-                await self._instances.carry_on(instance)
-                return
+            await instances.carry_on(instance)
         except OSError as error:
-            log.warning("%s cannot carry on: %r", instance.record.binding, error)
-        await self._end(instance)
+            log.error("%s could not be put back as it was: %r", instance.record.binding, error)
 
     async def _end(self, instance: Instance) -> None:
         """The record stays, with the cause, until control has seen it."""
@@ -133,7 +148,7 @@ class Service:
 
     async def _watch(self, sandbox_id: str, watch: Watch) -> None:
         instance = watch.instance
-        await watch.until_dead()
+        await _persist(watch.until_dead)
         del self._watchers[sandbox_id]  # or taking the turn would cancel this very task
         async with self._turn(sandbox_id):
             if self._bound.get(sandbox_id) is instance and instance.record.phase is not Phase.ENDED:
@@ -242,7 +257,8 @@ class Service:
             await self._instances.runtime(instance).resume(instance)
 
     async def suspend(self, call: wire.Suspend) -> None:
-        async with self._turn(call.sandbox_id):
+        # The queue comes first: a sandbox that waits in it is still running, and must still be watched.
+        async with self._saves, self._turn(call.sandbox_id):
             if call.snapshot_id not in self._snapshots.known:
                 instance = self._live(call.sandbox_id, call.generation)
                 try:
@@ -261,6 +277,8 @@ class Service:
             for snapshot in self._snapshots.of(call.sandbox_id):
                 if snapshot.id != call.keep_snapshot and snapshot.binding.generation <= call.generation:
                     await asyncio.to_thread(self._snapshots.remove, snapshot.id)
+            if call.drop_snapshot:
+                await asyncio.to_thread(self._snapshots.remove, call.drop_snapshot)
 
     async def connect(self, call: wire.Connect) -> socket.socket:
         instance = self._live(call.sandbox_id, call.generation)

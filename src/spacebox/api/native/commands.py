@@ -21,6 +21,14 @@ from spacebox.model.times import parse_duration
 _STREAM: dict[str, Any] = {"content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}}
 _GUEST_ERRORS = (403, 404, 409, 412, 429, 503)
 
+Resumes = Annotated[
+    str | None,
+    Header(
+        alias="X-Space-Resume-Session",
+        description="Makes this a replay of that session, whatever the key's age.",
+    ),
+]
+
 
 class Pty(Body):
     cols: int
@@ -153,17 +161,16 @@ def router(control: Control) -> APIRouter:
         responses=errors(404, 409, *WITH_BODY) | {201: _STREAM},
     )
     async def create_command(
-        request: Request, sandbox_id: str, key: IdempotencyKey, body: CreateCommand
+        request: Request, sandbox_id: str, key: IdempotencyKey, body: CreateCommand, resumes: Resumes = None
     ) -> Response:
         """Create a command; the first attach starts it. With `Accept: text/event-stream`, do both at once."""
-        sandbox_id, streaming = (
-            ids.parse(ids.Prefix.SANDBOX, sandbox_id),
-            sse.wanted(request.headers.get("accept")),
-        )
+        sandbox_id = ids.parse(ids.Prefix.SANDBOX, sandbox_id)
+        resumes = None if resumes is None else ids.parse(ids.Prefix.COMMAND, resumes)
+        streaming = sse.wanted(request.headers.get("accept"))
         if streaming and body.pty:
             raise invalid("only the WebSocket can start a command with a pty", "pty")
         framer = Framer(last_event_id(request.headers.get("last-event-id")) if streaming else None)
-        issued = await control.commands.create(caller_of(request), key, sandbox_id, body.spec())
+        issued = await control.commands.create(caller_of(request), key, sandbox_id, body.spec(), resumes)
         command = _show_command(issued.session, issued.token).model_dump(mode="json")
         plain = JSONResponse(command, 201, {"cache-control": "no-store"})
         if not streaming:

@@ -146,13 +146,16 @@ class Gvisor:
 
     def _call(self, instance: Instance, seconds: float, *arguments: str) -> None:
         # runsc inherits the lock, so a new worker waits for the call that a killed one left running.
-        with files.lock(instance.folder / "calls.lock") as lock:
+        with files.lock_within(instance.folder / "calls.lock", seconds) as lock:
             subprocesses.run(
                 self._runsc(instance, *arguments), seconds, cwd=instance.folder, keep_open=[lock]
             )
 
+    def _save_seconds(self, instance: Instance) -> float:
+        return _deadline(instance.cgroup.memory().total + self.disk_bytes(instance))
+
     async def save(self, instance: Instance, snapshot: Path) -> None:
-        seconds = _deadline(instance.cgroup.memory().total + self.disk_bytes(instance))
+        seconds = self._save_seconds(instance)
         # Without --leave-running, a checkpoint that fails kills the sandbox.
         checkpoint = ("checkpoint", "--leave-running", "--compression=none", f"--image-path={snapshot}")
         instance.cgroup.thaw()  # runsc hangs on a frozen cgroup
@@ -161,10 +164,11 @@ class Gvisor:
 
     async def release(self, instance: Instance) -> None:
         instance.cgroup.thaw()
-        with suppress(
-            ProgramFailed
-        ):  # the save may not have got as far as pausing; the caller asks the agent
-            await in_own_thread(lambda: self._call(instance, _SECONDS, "resume"))
+        try:
+            await in_own_thread(lambda: self._call(instance, self._save_seconds(instance), "resume"))
+        except ProgramFailed as error:
+            if "in state running" not in str(error):  # the save did not get as far as pausing
+                raise
 
     def main_pid(self, instance: Instance) -> int | None:
         pids = instance.cgroup.pids()
