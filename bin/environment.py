@@ -24,7 +24,7 @@ def _stamps(locks: list[Path]) -> set[str]:
 
 
 def _installed() -> set[str]:
-    return set(STAMP.read_text().split()) if STAMP.exists() and PYTHON.exists() else set()
+    return set(STAMP.read_text().split()) if os.path.exists(STAMP) and os.path.exists(PYTHON) else set()
 
 
 def _run(*argv: str | Path) -> None:

@@ -111,6 +111,8 @@ def test_the_readmes_examples_run(server):
         capture_output=True,
         text=True,
     )
-    assert (result.returncode, "\nhello\n" in result.stdout, '"seed"' in result.stdout) == (0, True, True), (
-        result.stderr
-    )
+    assert (result.returncode, "\nhello\n" in result.stdout, '"create_sandbox"' in result.stdout) == (
+        0,
+        True,
+        True,
+    ), result.stderr

@@ -198,3 +198,14 @@ def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server)
         assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 20
         assert measure["spacebox"]["median"] <= measure["spacebox"]["p95"]
     assert not server.home.bench.exists()
+
+
+def test_revoking_the_homes_own_key_leads_to_the_way_back(new_server):
+    server = new_server().start()
+    revoked = server.home.tenant_key.read_text()
+    ok(server, "key", "revoke", "api.key")
+    assert f"{server.home.tenant_key} has been revoked. Delete it" in server.cli("ls").stderr
+    server.stop()
+    server.home.tenant_key.unlink()
+    assert ok(server, "run", "echo", "back") == "back\n"
+    assert server.home.tenant_key.read_text() != revoked

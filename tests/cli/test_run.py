@@ -163,3 +163,24 @@ def test_json_gives_the_whole_result(server):
         2,
         2,
     )
+
+
+def test_a_closed_stdin_is_end_of_file(server):
+    result = server.cli("run", "--", "sh", "-c", "cat; echo done", preexec_fn=lambda: os.close(0))
+    assert result.stdout == "done\n"
+
+
+def test_output_that_cannot_be_written_is_our_failure_not_the_commands(server):
+    with open("/dev/full", "w") as full, server.spawn("run", "yes", stdout=full) as run:
+        assert (b"cannot write the command's output" in run.stderr.read(), run.wait()) == (True, 125)
+
+
+def test_a_signal_that_a_paused_sandbox_cannot_take_is_reported(server):
+    box = server.api.create()
+    with server.spawn("exec", box.id, "sh", "-c", "echo up; sleep 1000") as run:
+        run.stdout.readline()
+        box.act("pause")
+        run.send_signal(signal.SIGINT)
+        assert b"lives on: the sandbox is paused" in run.stderr.readline()
+        box.act("delete")
+        assert (b"the sandbox is delet" in run.stderr.read(), run.wait()) == (True, 125)

@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from harness.api import Result
+from harness.api import Result, events
 from harness.waiting import until
 
 HOG = "chunks = []\nwhile True: chunks.append(b'x' * 8_000_000)"
@@ -83,27 +83,45 @@ def test_cpu_use_stays_within_the_quota(server, box):
     assert 0 < cgroup.cpu_seconds() - used <= elapsed * 1.05 + 0.2
 
 
+@pytest.fixture
+def narrow(new_server, runtime):
+    """With a low process limit, which a bomb reaches sooner."""
+    return new_server(max_processes=96).start().api.create(runtime=runtime)
+
+
 @pytest.mark.parametrize(
     "bomb",
     [
         "while :; do sleep 1000 & done",
         "f() { f | f & }; f; sleep 1000",
         "python3 -c 'import os, time\nwhile os.fork(): pass\ntime.sleep(1000)'",
+        "python3 -c 'import os\ntry:\n  while os.fork(): pass\nexcept OSError: os.read(os.pipe()[0], 1)'",
     ],
-    ids=["loop", "tree", "gives-up"],
+    ids=["loop", "tree", "gives-up", "zombies"],
 )
-def test_a_fork_bomb_ends_only_that_command(api, runtime, bomb):
-    box = api.create(runtime=runtime, resources={"memory_mib": 2048})
+def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
+    box = narrow
     bystander = box.start(["sleep", "1000"])
     assert box.run(bomb).exit["cause"] == "process_limit"
     until(lambda: int(box.sh("ps -e | wc -l")) < 10)
     assert "state" not in box.process(bystander)
 
 
-def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(box):
-    box.run("f() { f | f & }; f")
-    until(lambda: (result := box.run("ps -e | wc -l")).code == 0 and int(result.stdout) < 10)
-    assert box.state == "running"
+def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(narrow):
+    def is_clear():
+        with narrow.attach_raw(narrow.command("sleep 2; ps -e | wc -l")) as response:
+            result = Result(list(events(response))) if response.status_code == 200 else None
+        return result and result.code == 0 and int(result.stdout) < 10
+
+    narrow.run("f() { f | f & }; f")
+    until(is_clear, 150)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_default_shape_survives_a_fork_bomb_at_the_default_limit(box):
+    assert box.run("f() { f | f & }; f; sleep 1000").exit["cause"] in ("process_limit", "out_of_memory")
+    assert box.sh("echo next") == "next"
 
 
 def test_descriptors_are_limited(box):

@@ -52,6 +52,15 @@ def test_sudo_passes_on_signals(box):
     assert (result.stdout, result.code) == ("caught\n", 4)
 
 
+def test_an_interrupt_reaches_the_children_of_a_command_under_sudo(box):
+    command = box.command(["sudo", "bash", "-c", "bash -c 'echo armed; exec sleep 100'; echo went on"])
+    with box.attach(command) as frames:
+        read_until(frames, b"armed")
+        box.api.post(f"{box.path}/processes/{command['process_id']}:signal", json={"signal": 2})
+        result = Result(list(frames))
+    assert (result.stdout, result.code) == ("", 130)
+
+
 def test_sudo_is_for_the_templates_user_alone(box):
     result = box.run("sudo id -u", user="nobody")
     assert (result.stdout, result.code) == ("", 1)

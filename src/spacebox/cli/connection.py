@@ -15,7 +15,7 @@ from spacebox.host.home import Home
 from spacebox.host.lease import Lease, is_remote
 from spacebox.host.progress import say
 from spacebox.host.settings import Settings
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
 
 _STARTS = 5
 
@@ -86,5 +86,13 @@ def connect(chosen: Settings, *, start: bool = False, as_operator: bool = False)
                 f"no server is running for {home.root}. Start one with `spacebox serve`, or set SPACE_API_URL"
             )
         stack.enter_context(lease)
-        token = read_key(home.operator_key) if as_operator else chosen.api_token or read_key(home.tenant_key)
-        yield Connection(stack.enter_context(Client(lease.api_url, token, lease.data_plane_url)), lease)
+        key = home.operator_key if as_operator else home.tenant_key
+        token = chosen.api_token if chosen.api_token and not as_operator else read_key(key)
+        try:
+            yield Connection(stack.enter_context(Client(lease.api_url, token, lease.data_plane_url)), lease)
+        except SpaceError as error:
+            if error.code is Code.UNAUTHORIZED and (as_operator or not chosen.api_token):
+                raise unmet(
+                    f"{key} has been revoked. Delete it and restart the server to get a new one"
+                ) from None
+            raise

@@ -67,7 +67,9 @@ def run(keep: bool, as_json: bool, **given: Any) -> int:
     """Run COMMAND in a fresh sandbox.
 
     It uses the running server, or else starts its own for the time. The exit code is the command's; 124 is
-    a timeout, 125 a failure of spacebox itself, and 126 and 127 a command that could not be started.
+    a timeout, 125 a failure of spacebox itself, and 126 and 127 a command that could not be started. A
+    mistake in the options is 2. With --json, the output is given as text, and bytes that are not UTF-8 are
+    replaced.
     """
     settings, mark = load_settings(), secrets.token_hex(8)
     request = options.sandbox_request(settings, given)

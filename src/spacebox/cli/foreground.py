@@ -18,6 +18,7 @@ from spacebox.model.errors import Code, SpaceError
 CANNOT_RUN = 125
 
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_PROMPTS = (["bash"], ["sh"], ["python"], ["python3"])
 _CAUSES = {
     "out_of_memory": "the sandbox ran out of memory, and the command was ended; --memory gives it more",
     "process_limit": "the sandbox reached its process limit, and the command was ended",
@@ -61,9 +62,11 @@ class _Signals:
         self.process_id: str | None = None
 
     def send(self, number: int) -> None:
-        with suppress(SpaceError):
+        try:
             if self.process_id:
                 self._client.signal(self._sandbox_id, self.process_id, number)
+        except SpaceError as error:
+            say(f"the command did not get the signal and lives on: {error.message}. A third Ctrl-C leaves it")
 
     def _forward(self) -> None:
         number = self._caught[0] if len(self._caught) == 1 else signal.SIGKILL
@@ -102,6 +105,8 @@ def _start_failure(error: SpaceError, sandbox_id: str) -> int:
 
 def in_foreground(client: Client, sandbox_id: str, request: Json, as_json: bool) -> int:
     command = Command(client, sandbox_id, request, _read_stdin if _stdin_is_piped() else None)
+    if os.isatty(0) and request["command"] in _PROMPTS:
+        say("a terminal's input is not passed on, so this ends at once; give it a script, or pipe one in")
     signals = _Signals(client, sandbox_id)
     collected = {"stdout": bytearray(), "stderr": bytearray()}
     frame: Json = {}
@@ -121,6 +126,10 @@ def in_foreground(client: Client, sandbox_id: str, request: Json, as_json: bool)
         return 128 + signal.SIGPIPE
     except SpaceError as error:
         return _start_failure(error, sandbox_id)
+    except OSError as error:
+        say(f"cannot write the command's output here, so it is ended: {error.strerror}")
+        signals.send(signal.SIGKILL)
+        return CANNOT_RUN
     if as_json:
         result = {
             name: frame.get(name)

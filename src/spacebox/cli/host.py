@@ -6,9 +6,11 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
+import spacebox
 from spacebox.cli.connection import as_root, load_settings, read_key, start_server
 from spacebox.cli.output import json_option, show_json, show_table
 from spacebox.client.api import Client
@@ -159,7 +161,8 @@ def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
     # Only the launcher may have its environment removed: whoever runs that Python directly still needs it.
     launched = os.environ.get("SPACEBOX_LAUNCHER_ENVIRONMENT") == sys.prefix
     if launched:
-        report["paths"].append(sys.prefix)
+        compiled = Path(spacebox.__file__).parent
+        report["paths"] += [sys.prefix, f"{compiled}/**/__pycache__"]
     if as_json:
         show_json(report)
     else:
@@ -174,7 +177,8 @@ def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
         else:
             click.echo("spacebox added no package to this host")
     if launched and not dry_run:
-        shutil.rmtree(sys.prefix)
+        for folder in (Path(sys.prefix), *compiled.rglob("__pycache__")):
+            shutil.rmtree(folder)
 
 
 COMMANDS = (setup, serve, down, env, doctor, bench, uninstall)

@@ -39,6 +39,8 @@ def key() -> None:
 @json_option
 def create(name: str, org: str | None, user: str | None, surfaces: Sequence[str], as_json: bool) -> None:
     """Create a key and print its secret, this once."""
+    if org and not user:
+        raise click.UsageError("--org needs --user, the user of that organization whom the key acts as")
     with _organization(org) as (client, path):
         request: dict[str, object] = {"name": name, "allowed_surfaces": list(surfaces or ["native"])}
         if user:

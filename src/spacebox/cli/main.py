@@ -24,7 +24,7 @@ for command in (*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, keys.k
     root.add_command(command)
 
 
-def main() -> None:
+def run() -> None:
     try:
         code = root.main(prog_name="spacebox", standalone_mode=False)
     except click.ClickException as error:
@@ -38,6 +38,7 @@ def main() -> None:
     except OSError as error:
         say(str(error))
         code = 1
-    sys.stdout.flush()
+    if sys.stdout:
+        sys.stdout.flush()
     # A thread may still be reading stdin, which would make a normal exit abort.
     os._exit(code or 0)

@@ -88,6 +88,8 @@ class Client:
                 if response.is_success:
                     return response.json() if response.content else None
                 error = refusal(response)
+                if error.message == "the route was not found":
+                    error = invalid(f"{response.url} is no route; is {self.api_url} the API's bare origin?")
             except httpx.TransportError as fault:
                 error = Unreachable(self.api_url, fault)
             except ValueError:

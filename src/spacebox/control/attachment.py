@@ -179,7 +179,8 @@ class Attachment:
             while not self._changes.closing:
                 await self._link.aclose()
                 before = self.sandbox.generation
-                self.sandbox = sandbox = await self._sandboxes.get(self.session.org_id, self.sandbox.id)
+                found = await self._db.read(lambda db: sandboxes.get(db, self.session.sandbox_id))
+                self.sandbox = sandbox = found or replace(self.sandbox, state=State.DELETED)
                 if sandbox.state in states.GONE:
                     raise sandbox.not_running()
                 if not told:

@@ -12,6 +12,7 @@ from spacebox.guest.boot import RUN
 _ROOT = f"{RUN}/commands"
 _KILL_SECONDS = 20
 _PAGE_BYTES = 4096
+_SAMPLE = 16
 
 _numbers = itertools.count(1)
 # gVisor keeps a removed cgroup's memory, so emptied ones are used again.
@@ -108,3 +109,18 @@ class Group:
         while (pids := self.pids()) and time.monotonic() < deadline:
             _signal(pids, signal.SIGKILL)
             time.sleep(0.002)
+
+
+def parent_of_zombies(candidates: list[Group]) -> Group | None:
+    """Judged by a sample."""
+    members = {group: group.pids() for group in candidates}
+    listed = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    zombies = sorted(listed.difference({1}, *members.values()))
+    votes = []
+    for pid in zombies[:: len(zombies) // _SAMPLE + 1]:
+        try:
+            parent = int(_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        votes += [group for group, pids in members.items() if parent in pids]
+    return max(votes, key=votes.count, default=None)

@@ -86,7 +86,7 @@ def _run(link: Link, fds: list[int], table: "Table") -> None:
         while True:
             number = link.receive_json(frames.REQUEST)["signal"]
             if not exited.is_set():
-                os.kill(pid, number)
+                os.killpg(pid, number)  # as a terminal would: sudo passes it to its own child alone
     finally:
         if not exited.is_set():
             os.killpg(pid, signal.SIGKILL)

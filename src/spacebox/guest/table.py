@@ -4,7 +4,7 @@ import _thread
 import threading
 import time
 
-from spacebox.guest import linux
+from spacebox.guest import groups, linux
 from spacebox.guest.command import TIMEOUT, Command
 from spacebox.guest.output import Budget, Log, Reader
 from spacebox.guest.refusal import Refusal
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 FINISHED_COMMANDS = 1024
 _FINISHED_WEIGHT = 4 * 1024 * 1024
 _PATROL_SECONDS = 1.0
+_REAP_SECONDS = 2.0
 
 
 class Table:
@@ -88,18 +89,33 @@ class Table:
         with self._changed:
             return [(command, group) for command in self._alive.values() if (group := command.group)]
 
+    def _tasks_of_commands(self) -> int:
+        """Zombies included: they hold their slots, but no cgroup lists them."""
+        return linux.task_count() - _thread._count() - 1
+
     def enforce_process_limit(self) -> None:
         """RLIMIT_NPROC only makes forks fail; ending the greediest command leaves room for the next."""
-        if linux.task_count() < self._max_processes:
+        if self._tasks_of_commands() < self._max_processes:
             return
         with self._enforcing:
-            counts = [(group.task_count(), command) for command, group in self.alive()]
-            if sum(count for count, _ in counts) < self._max_processes:
+            if (total := self._tasks_of_commands()) < self._max_processes or not (alive := self.alive()):
                 return
-            count, greediest = max(counts, key=lambda pair: pair[0])
-            # Where many small commands fill the sandbox, none is to blame, and the next one is refused.
-            if count > self._max_processes // 8:
-                greediest.kill("process_limit")
+            counts = [group.task_count() for _, group in alive]
+            culprit = alive[counts.index(max(counts))][0]
+            if max(counts) <= total // 8:
+                # Many small commands, of which none is to blame; or one that does not wait for its children.
+                parent = (
+                    groups.parent_of_zombies([group for _, group in alive])
+                    if total > 2 * sum(counts)
+                    else None
+                )
+                if parent is None:
+                    return
+                culprit = next(command for command, group in alive if group is parent)
+            culprit.kill("process_limit")
+            deadline = time.monotonic() + _REAP_SECONDS  # or its zombies would count against the next command
+            while self._tasks_of_commands() >= total // 2 and time.monotonic() < deadline:
+                time.sleep(0.005)
 
     def free_memory(self, excess: int) -> None:
         """End the largest commands until `excess` bytes are covered."""

@@ -194,6 +194,8 @@ class Cgroup:
         # A shell has one thread, and moving a thread spares v1 a host-wide lock.
         files = [f"{p}/tasks" if os.path.exists(f"{p}/tasks") else f"{p}/cgroup.procs" for p in self.paths]
         script = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
+        # Should the host itself run out of memory, sandboxes go before the roles and its other programs.
+        script = f"echo 500 > /proc/self/oom_score_adj; {script}"
         return ["/bin/sh", "-c", script, "sh", *files, "--", *argv]
 
     def _frozen(self) -> bool:

@@ -39,6 +39,9 @@ class Binding:
     sandbox_id: str
     generation: int
 
+    def __str__(self) -> str:
+        return self.sandbox_id
+
 
 @dataclass(frozen=True)
 class Record:

@@ -127,7 +127,8 @@ class Gvisor:
         with network.inside(instance.netns):
             # runsc takes a namespace in which it sees these sysctls for the host's, and refuses it.
             linux.mount("none", "/proc/sys/net/core", "tmpfs")
-            argv = instance.cgroup.enter(self._runsc(instance, *arguments, "--detach", f"--bundle={folder}"))
+            runsc = self._runsc(instance, *arguments, "--detach", f"--bundle={folder}")
+            argv = instance.cgroup.enter(runsc)
             subprocesses.run(argv, seconds, name="runsc", cwd=folder, log=folder / "runsc.log")
 
     async def boot(self, instance: Instance) -> None:

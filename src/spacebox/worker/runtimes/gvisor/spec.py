@@ -62,8 +62,6 @@ def config(instance: Instance, interpreter: Path, agent: Path) -> dict[str, Any]
             "user": {"uid": 0, "gid": 0},
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _CAPABILITIES),
             "rlimits": [{"type": name, "hard": value, "soft": value} for name, value in limits.items()],
-            # When the host itself runs out of memory, sandboxes go before the roles.
-            "oomScoreAdj": 500,
         },
         "mounts": [
             {"destination": "/tmp", "type": "tmpfs", "source": "tmpfs"},
