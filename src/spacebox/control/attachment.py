@@ -90,17 +90,16 @@ class Attachment:
             await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
 
     def _record_start(self, db: Connection) -> bool:
-        sandbox, session = sandboxes.lock(db, self.sandbox.id), sessions.get(db, self.session.id)
-        if not (sandbox and session) or (sandbox.state, sandbox.generation) != (
-            State.RUNNING,
-            self.sandbox.generation,
-        ):
-            raise _not_ready()
+        """True for the one caller that may start the command."""
         now = times.now()
-        self.session = (
-            session if session.started_at else sessions.update(db, session, started_at=now, updated_at=now)
-        )
-        return session.started_at is None
+        if sessions.mark_started(db, self.session.id, self.sandbox, now):
+            self.session = replace(self.session, started_at=now, updated_at=now)
+            return True
+        session = sessions.get(db, self.session.id)
+        if session is None or session.started_at is None:
+            raise _not_ready()
+        self.session = session
+        return False
 
     async def _attach(self, connection: AgentConnection, start: object = None) -> None:
         session = self.session

@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from spacebox.control.attachment import Attachment
 from spacebox.dataplane.frames import Framer, error_frame
+from spacebox.model import events
 from spacebox.model.errors import SpaceError
 
 MEDIA_TYPE = "text/event-stream"
@@ -92,7 +93,9 @@ async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -
                 chunk = b"".join(
                     encode(frame["type"], frame, number) for frame, number in framer.frames(event)
                 )
-                if chunk or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
+                if isinstance(event, events.Attached):  # Started follows at once, and one write serves both
+                    lead += chunk
+                elif chunk or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
                     yield lead + chunk or HEARTBEAT
                     lead, sent_at = b"", loop.time()
     except SpaceError as error:

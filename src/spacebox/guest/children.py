@@ -89,9 +89,9 @@ def start(
     on_exit: "Callable[[int], None]",
     umask: int = 0o022,
 ) -> int:
-    """Call it on a thread that ends soon: the thread takes the child's directory, groups and umask.
+    """The thread takes on the child's identity, directory and umask for a moment.
 
-    The child inherits all that from the thread, because a fork that sets it up costs twice as much as
+    The child inherits all that, because a fork that sets it up costs twice as much as
     posix_spawn. `open_files` runs as the user, who can then reopen the pipes through /dev/stdout.
     """
     global _starting, _started
@@ -107,6 +107,8 @@ def start(
                 pid = _spawn(argv, env, cwd, open_files)
             finally:
                 linux.become_root()
+                os.chdir("/")
+                os.umask(0o022)
     finally:
         with _changed:
             _starting -= 1

@@ -1,12 +1,11 @@
 """One command, from its start to its exit."""
 
-import _thread
 import os
 import signal
 import threading
 import time
 
-from spacebox.guest import accounts, children
+from spacebox.guest import accounts, children, threads
 from spacebox.guest.groups import Group
 from spacebox.guest.output import Log
 from spacebox.guest.refusal import Refusal
@@ -66,7 +65,7 @@ class Command:
             self.release()
             raise
         self.stdio.handed_over()
-        _thread.start_new_thread(self._follow, (on_failure,))
+        threads.run(lambda: self._follow(on_failure))
 
     def _reaped(self, status: int) -> None:
         self._status = status

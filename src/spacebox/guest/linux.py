@@ -50,6 +50,8 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
 
 def become_root() -> None:
     _check(_libc.syscall(_SETRESUID, 0, 0, 0), "setresuid")
+    _check(_libc.syscall(_SETRESGID, 0, 0, 0), "setresgid")
+    _check(_libc.syscall(_SETGROUPS, 0, None), "setgroups")
 
 
 def task_count() -> int:

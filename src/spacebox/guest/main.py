@@ -5,8 +5,9 @@ import json
 import os
 import socket
 import time
+from functools import partial
 
-from spacebox.guest import boot, children, groups
+from spacebox.guest import boot, children, groups, threads
 from spacebox.guest.calls import Agent
 from spacebox.wire import frames
 
@@ -21,7 +22,7 @@ def _accept_forever(listener: socket.socket, agent: Agent) -> None:
                 sock.close()
                 continue
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            _thread.start_new_thread(agent.serve, (sock,))
+            threads.run(partial(agent.serve, sock))
         except (OSError, RuntimeError):
             time.sleep(0.05)  # out of descriptors or threads, for now
 
