@@ -28,7 +28,11 @@ FIT = {
 
 
 @pytest.fixture
-def findings(tmp_path, monkeypatch):
+def findings(tmp_path, tmp_path_factory, monkeypatch):
+    cgroups = tmp_path_factory.mktemp("cgroups")
+    (cgroups / "cgroup.procs").touch()
+    monkeypatch.setitem(vars(CGROUPS), "point", cgroups)
+
     def on(**changes):
         host = SimpleNamespace(**FIT | changes)
         status = tmp_path / "status"

@@ -134,9 +134,11 @@ class Table:
         """Seconds until the next, or None while no command is alive."""
         with self._changed:
             self._alarm.clear()
-            for key in [key for key, command in self._alive.items() if not command.group]:
-                del self._alive[key]
-                self._commands[key] = self._commands.pop(key)  # they are forgotten in the order of their ends
+            gone = [command for command in self._alive.values() if not command.group]
+            # They are forgotten in the order of their ends.
+            for command in sorted(gone, key=lambda command: (command.exit or {}).get("ended_at", 0)):
+                del self._alive[command.id]
+                self._commands[command.id] = self._commands.pop(command.id)
             times = [command.deadline for command in self._alive.values()]
             now = time.monotonic()
             self._next_patrol = min([now + _PATROL_SECONDS, *filter(None, times)]) if times else None

@@ -37,7 +37,9 @@ async def guard_memory(instance: Instance, runtime: Runtime) -> None:
             log.info("%s is over its memory limit", instance.record.binding)
             if not await agent.agrees(instance, "free_memory", excess=used - limit) and cgroup.oom_kills():
                 return
-            line = runtime.guest_memory(cgroup.memory()) + _GROWTH_BYTES
+            # It grew until the kill, and is given back slowly. Neither must cost a second command.
+            used = runtime.guest_memory(cgroup.memory())
+            line = used + _GROWTH_BYTES
         line = max(limit, min(line, used + _GROWTH_BYTES))
         if (looks := looks + 1) % _LOOKS_PER_OOM_CHECK == 0 and cgroup.oom_kills() > kills:
             kills = cgroup.oom_kills()
