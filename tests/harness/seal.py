@@ -140,6 +140,8 @@ def sealed(arguments):
     facts = json.loads(os.environ["SPACEBOX_TEST"])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     command = pytest_command([f"--basetemp={facts['scratch']}/tests", *arguments])
+    # A shell's background job inherits it ignored, and the CLI would then rightly not pass Ctrl-C on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     pytest = subprocess.Popen(command, pass_fds=[facts["outside"]])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     while (ended := os.wait())[0] != pytest.pid:

@@ -130,13 +130,17 @@ def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, round
         assert operation["state"] == "succeeded", operation
         return Box(own.api, operation["target_id"])
 
+    def await_instances(count):
+        """A half-made one is removed in the background, while the operation goes on."""
+        until(lambda: len(list(own.home.instances.iterdir())) == count)
+
     for _ in range(rounds):
         box = interrupted("POST", "/v1/sandboxes", 0.3, {"template": "seed", "runtime": runtime})
         alive = keeper(box)
         box.sh("head -c 30M /dev/urandom > data; sha256sum data > sum")
         for action in ("suspend", "wake", "pause", "suspend", "wake"):
             assert interrupted("POST", f"{box.path}:{action}", 0.3).state == GOALS[action]
-            assert len(list(own.home.instances.iterdir())) == (action != "suspend")
+            await_instances(int(action != "suspend"))
         assert alive()
         box.sh("sha256sum -c sum")
         interrupted("DELETE", box.path, 0.03)
