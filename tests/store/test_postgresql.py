@@ -88,6 +88,7 @@ def calls(db, now):
         sessions.add: [session],
         sessions.get: ["proc"],
         sessions.update: [session, {"started_at": now}],
+        sessions.mark_started: ["proc", sandbox, now],
         templates.publish: [templates.SYSTEM, "seed", "", release, now],
         templates.get: ["org", "seed"],
         templates.page: ["org", "", 10],
