@@ -47,7 +47,7 @@ def error_response(error: SpaceError) -> Response:
 def router(control: Control) -> APIRouter:
     routes = APIRouter()
     responses: dict[int | str, dict[str, Any]] = {
-        200: {"description": "The events", "content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}},
+        200: {"description": "The events", "content": sse.OPENAPI_CONTENT},
         **{
             status: {"model": SessionErrorEnvelope}
             for status in (400, 401, 403, 404, 409, 429, 500, 502, 503)

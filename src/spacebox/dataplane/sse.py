@@ -14,6 +14,7 @@ from spacebox.model import events
 from spacebox.model.errors import SpaceError
 
 MEDIA_TYPE = "text/event-stream"
+OPENAPI_CONTENT = {MEDIA_TYPE: {"schema": {"type": "string"}}}
 HEARTBEAT = b":\n\n"
 HEAD_REQUEST = "spacebox.head"
 

@@ -18,7 +18,7 @@ from spacebox.model import commands, ids
 from spacebox.model.errors import invalid
 from spacebox.model.times import parse_duration
 
-_STREAM: dict[str, Any] = {"content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}}
+_STREAM: dict[str, Any] = {"content": sse.OPENAPI_CONTENT}
 _GUEST_ERRORS = (403, 404, 409, 412, 429, 503)
 
 Resumes = Annotated[

@@ -113,7 +113,7 @@ def router(control: Control) -> APIRouter:
         "/{operation_id}/events",
         operation_id="listOperationEvents",
         response_model=OperationEventPage,
-        responses=errors(404) | {200: {"content": {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}}},
+        responses=errors(404) | {200: {"content": sse.OPENAPI_CONTENT}},
     )
     async def list_operation_events(
         request: Request,
