@@ -1,14 +1,15 @@
 """Fixtures. Every test that has a server ends with a check for what it left behind."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.server import FACTS, Server  # noqa: E402
-
-RUNTIMES = ["gvisor"]
+from harness.facts import FACTS, FIRECRACKER  # noqa: E402
+from harness.selection import *  # noqa: E402, F403
+from harness.server import Server  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -18,34 +19,61 @@ def sealed():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
+@pytest.fixture
+def host_settings(request):
+    """A test that is not marked for Firecracker finds a host without it, also where it works."""
+    marked = request.node.get_closest_marker("firecracker")
+    return {"runtimes": "gvisor"} if FACTS.get("firecracker") and not marked else {}
+
+
 @pytest.fixture(scope="session")
-def shared_server(sealed, tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("shared"), runtime_fallback="gvisor")
-    yield server.start()
-    server.close()
+def shared_servers(sealed, tmp_path_factory):
+    """One for each set of settings, started when it is first asked for."""
+    started = {}
+
+    def get(**settings):
+        if (key := repr(settings)) not in started:
+            server = Server(tmp_path_factory.mktemp("shared"), **settings)
+            stack.callback(server.close)
+            started[key] = server.start()
+        return started[key]
+
+    with ExitStack() as stack:
+        yield get
+
+
+@pytest.fixture
+def shared_server(shared_servers, host_settings):
+    """Lends one, which the test must leave running."""
+    lent = []
+
+    def lend(**settings):
+        lent.append(shared_servers(**host_settings, **settings))
+        lent[-1].log.write_text("")
+        return lent[-1]
+
+    yield lend
+    for server in lent:
+        server.delete_all()
+        server.check_clean()
 
 
 @pytest.fixture
 def server(shared_server):
-    """Shared by most tests, which must leave it running."""
-    shared_server.log.write_text("")
-    yield shared_server
-    shared_server.delete_all()
-    shared_server.check_clean()
+    return shared_server(runtime_fallback="gvisor")
 
 
 @pytest.fixture
-def new_server(sealed, tmp_path_factory):
+def new_server(sealed, tmp_path_factory, host_settings):
     """Makes a server of the test's own, not yet started."""
-    made = []
 
-    def make(**settings):
-        made.append(Server(tmp_path_factory.mktemp("own"), **settings))
-        return made[-1]
+    def make(folder=None, **settings):
+        server = Server(folder or tmp_path_factory.mktemp("own"), **host_settings | settings)
+        stack.callback(server.close)
+        return server
 
-    yield make
-    for server in made:
-        server.close()
+    with ExitStack() as stack:
+        yield make
 
 
 @pytest.fixture
@@ -53,7 +81,7 @@ def api(server):
     return server.api
 
 
-@pytest.fixture(params=RUNTIMES)
+@pytest.fixture(params=["gvisor", FIRECRACKER])
 def runtime(request):
     """Whatever uses this is the conformance suite: it must hold on every runtime."""
     return request.param
@@ -61,4 +89,6 @@ def runtime(request):
 
 @pytest.fixture
 def box(api, runtime):
-    return api.create(runtime=runtime)
+    box = api.create(runtime=runtime)
+    assert box.read()["runtime"] == runtime
+    return box

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import socket
 from pathlib import Path
 
+from harness.facts import PATIENCE, only_on
 from harness.server import processes
 
 from spacebox.wire import frames
@@ -33,7 +35,7 @@ print(json.dumps([attempt(socket.AF_INET, kind, (host, number))
 
 def test_no_host_file_variable_or_process_is_visible(new_server, runtime, tmp_path):
     (tmp_path / "planted-file").write_text("planted-secret")
-    server = new_server()
+    server = new_server(runtimes=runtime)
     server.variables["PLANTED"] = "planted-secret"
     box = server.start().api.create(runtime=runtime)
     assert box.run(f"ls {tmp_path} || ls {server.home.root}", user="root").code != 0
@@ -44,7 +46,8 @@ def test_no_host_file_variable_or_process_is_visible(new_server, runtime, tmp_pa
     )
     assert not any(word in seen for word in ("planted", str(server.home.root), "SPACE_", "spacebox.roles"))
     assert box.sh("hostname") == "spacebox"
-    assert box.sh("find /dev -type b | wc -l", user="root") == "0"
+    own_drives = ["vda", "vdb", "vdc", "vdd"] if runtime == "firecracker" else []
+    assert box.sh("find /dev -type b -printf '%f ' | xargs -rn1 | sort", user="root").split() == own_drives
 
 
 def test_connections_and_look_ups_are_refused_and_never_time_out(box):
@@ -85,6 +88,7 @@ def test_sandboxes_share_nothing_and_cannot_change_their_template(api, box, runt
     assert other.run("curl -s http://10.200.0.2:8000").code == 7
 
 
+@only_on("gvisor")
 def test_the_shared_programs_and_layers_are_read_only_on_the_host_too(server, box):
     script = "for part in /.spacebox/{agent,interpreter}; do mount -o remount,rw $part; touch $part/x; done"
     box.run(script, user="root")
@@ -104,7 +108,7 @@ def test_the_hosts_own_network_is_untouched(box):
 
 def test_an_ordinary_user_cannot_reach_harm_or_replace_the_agent(server, box):
     key = server.instance(box).record.key
-    assert box.run("cat /.spacebox/boot/boot.json").stderr.endswith("Permission denied\n")
+    assert box.run("cat /.spacebox/boot/boot.json").code == 1
     assert key not in box.sh("cat /proc/1/{environ,cmdline}; true")
     assert box.run("head -c1 /proc/1/mem").stderr.endswith("Permission denied\n")
     request = frames.pack(frames.KEY, key.encode()) + frames.pack(frames.REQUEST, b'{"call": "ping"}')
@@ -126,7 +130,7 @@ def test_an_ordinary_user_cannot_reach_harm_or_replace_the_agent(server, box):
 def test_the_agent_answers_only_its_current_key(server, box):
     def answers(instance, key):
         with network.new_socket(instance.netns) as sock:
-            sock.settimeout(30)
+            sock.settimeout(30 * PATIENCE)
             sock.connect((frames.GUEST_ADDRESS, frames.AGENT_PORT))
             sock.sendall(
                 frames.pack(frames.KEY, key.encode()) + frames.pack(frames.REQUEST, b'{"call": "ping"}')
@@ -137,7 +141,10 @@ def test_the_agent_answers_only_its_current_key(server, box):
                 return False
 
     before = server.instance(box)
-    boot_key = json.loads((before.folder / "boot/boot.json").read_text())["key"]
+    boot_key = next(
+        re.search(rb'"key": "(\w+)"', file.read_bytes())[1].decode()
+        for file in (*before.folder.glob("boot/boot.json"), *before.folder.glob("**/initramfs"))
+    )
     assert (answers(before, before.record.key), answers(before, boot_key), answers(before, "")) == (
         True,
         False,

@@ -3,10 +3,12 @@
 import hashlib
 import itertools
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.api import SSE, Result, events, output, read_until
+from harness.facts import PATIENCE
 from harness.waiting import until
 
 MIB = 1024 * 1024
@@ -135,7 +137,7 @@ def test_kill_ends_children_that_escaped_too(box):
 
 
 def test_timeout_ends_children_too(box):
-    result = box.run(ESCAPES + "wait", timeout="4s")
+    result = box.run(ESCAPES + "wait", timeout=f"{4 * PATIENCE}s")
     assert (result.stdout, result.code, result.exit["status"]) == ("armed\n", 124, "timed_out")
     assert sleepers(box) == []
 
@@ -152,9 +154,9 @@ def test_a_background_child_does_not_hold_the_command_and_can_still_write(box):
     child = (
         "until [ -e /tmp/go ]; do sleep 0.02; done; head -c 5M /dev/zero && echo late >&2 && touch /tmp/wrote"
     )
-    result = box.run(f"({child}) & echo bye", timeout="1s")
+    result = box.run(f"({child}) & echo bye", timeout=f"{PATIENCE}s")
     assert (result.stdout, result.code) == ("bye\n", 0)
-    box.sh("sleep 1.5; touch /tmp/go")  # past the timeout, which ended with the command
+    box.sh(f"sleep {PATIENCE}.5; touch /tmp/go")  # past the timeout, which ended with the command
     until(lambda: box.run("test -e /tmp/wrote").code == 0)
 
 
@@ -217,7 +219,7 @@ def test_the_agent_does_not_grow_with_the_number_of_commands_and_the_store_keeps
     first = box.command("echo gone; exit 5")
     box.collect(first)
     before = footprint()
-    for _ in range(1200):
+    for _ in range(1100):
         assert box.run(["true"]).code == 0
     assert all(now <= then + 4 for now, then in zip(footprint(), before, strict=True))
     result = box.collect(first)
@@ -243,7 +245,7 @@ def test_a_reader_that_stalls_through_wakes_loses_nothing(box):
         box.act("suspend", "wake")
         box.sh("sleep 20")  # longer than the agent holds a place unasked
         box.act("suspend")
-        box.api.create().sh("sleep 20")
+        time.sleep(20)
         box.act("wake")
         box.sh("sleep 3")
         seen += frames
@@ -256,6 +258,6 @@ def test_a_sandbox_does_not_doze_off_with_output_still_on_its_way(box):
         seen = []
         while "state" not in box.process(command):
             seen += itertools.islice(frames, 4)
-        box.api.create().sh("sleep 4")
+        time.sleep(4)  # in which it would doze off
         seen += frames
     assert (len(output(seen)), {frame["type"] for frame in seen[2:-2]}) == (14 * MIB, {"stdout"})

@@ -4,9 +4,25 @@ import time
 
 import pytest
 from harness.api import Result, events
+from harness.facts import FIRECRACKER, IN_RIG, NEEDS_FIRECRACKER, PATIENCE, only_on
 from harness.waiting import until
 
 HOG = "chunks = []\nwhile True: chunks.append(b'x' * 8_000_000)"
+
+
+# The rig has cgroup v2, as most hosts do, whatever the host that runs it has.
+ON_GVISOR = ["gvisor", pytest.param("gvisor", id="gvisor-beside-firecracker", marks=NEEDS_FIRECRACKER)]
+
+
+@pytest.fixture(params=[*ON_GVISOR, FIRECRACKER])
+def runtime(request):
+    return request.param
+
+
+def sees_its_memory(box):
+    """A microVM has more than its limit, for its kernel and the agent."""
+    total = int(box.sh("awk '/MemTotal/ {print $2}' /proc/meminfo")) // 1024
+    return total == 256 if box.read()["runtime"] == "gvisor" else 256 < total < 256 + 96
 
 
 @pytest.fixture
@@ -15,7 +31,7 @@ def small(api, runtime):
 
 
 def test_the_guest_sees_its_own_memory_size_and_can_use_it(small):
-    assert small.sh("awk '/MemTotal/ {print $2}' /proc/meminfo") == str(256 * 1024)
+    assert sees_its_memory(small)
     assert small.python("import time; x = b'x' * 200_000_000; time.sleep(1)").code == 0
 
 
@@ -45,7 +61,7 @@ def test_running_out_of_memory_ends_only_that_command(small, hog):
 def test_the_memory_limit_holds_after_a_wake(small):
     small.act("suspend", "wake")
     assert small.python(HOG).exit["cause"] == "out_of_memory"
-    assert small.sh("awk '/MemTotal/ {print $2}' /proc/meminfo") == str(256 * 1024)
+    assert sees_its_memory(small)
 
 
 def test_shared_memory_has_a_size(small):
@@ -70,9 +86,9 @@ def test_the_volume_slot_gives_root_no_room_on_the_host(small):
 
 def test_disk_is_not_memory(api, runtime):
     box = api.create(runtime=runtime, resources={"memory_mib": 128, "disk_mib": 1500})
-    assert box.sh("head -c 1M /dev/urandom > one; cat $(yes one | head -1200) > big; stat -c %s big") == str(
-        1200 * 1024 * 1024
-    )
+    mib = 400 if IN_RIG else 1200
+    script = f"head -c 1M /dev/urandom > one; cat $(yes one | head -{mib}) > big; stat -c %s big"
+    assert box.sh(script) == str(mib * 1024 * 1024)
 
 
 def test_cpu_use_stays_within_the_quota(server, box):
@@ -84,9 +100,9 @@ def test_cpu_use_stays_within_the_quota(server, box):
 
 
 @pytest.fixture
-def narrow(new_server, runtime):
+def narrow(shared_server, runtime):
     """With a low process limit, which a bomb reaches sooner."""
-    return new_server(max_processes=96).start().api.create(runtime=runtime)
+    return shared_server(max_processes=96).api.create(runtime=runtime)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +134,7 @@ def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(n
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(600 * PATIENCE)
 def test_the_default_shape_survives_a_fork_bomb_at_the_default_limit(box):
     assert box.run("f() { f | f & }; f; sleep 1000").exit["cause"] in ("process_limit", "out_of_memory")
     assert box.sh("echo next") == "next"
@@ -133,6 +149,7 @@ def test_descriptors_are_limited(box):
     assert box.run("ulimit -n 9000").code != 0
 
 
+@pytest.mark.parametrize("runtime", ON_GVISOR)
 def test_a_breach_that_the_kernel_cannot_survive_fails_that_sandbox_alone(api, small, box):
     neighbour = box.start(["sleep", "1000"])
     command = small.command(
@@ -149,6 +166,7 @@ def test_a_breach_that_the_kernel_cannot_survive_fails_that_sandbox_alone(api, s
     assert "state" not in box.process(neighbour)
 
 
+@pytest.mark.parametrize("runtime", ON_GVISOR)
 def test_root_can_end_its_own_sandbox_and_the_host_gets_everything_back(server, box):
     with box.attach_raw(box.command("kill -9 1; sleep 1000", user="root")) as response:
         response.read()
@@ -167,6 +185,7 @@ def test_deleting_a_sandbox_ends_its_streams(box):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@only_on("gvisor")
 def test_whatever_is_suspended_can_be_woken_and_cycles_do_not_raise_the_ceiling_for_ever(server, runtime):
     box = server.api.create(runtime=runtime, resources={"memory_mib": 128})
     box.sh("mkdir /m; mount -t tmpfs -o size=4g none /m", user="root")

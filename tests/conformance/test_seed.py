@@ -3,6 +3,7 @@
 import json
 
 from harness.api import Result, read_until
+from harness.facts import only_on
 
 MAKE_WHEEL = """
 import zipfile
@@ -66,6 +67,7 @@ def test_sudo_is_for_the_templates_user_alone(box):
     assert (result.stdout, result.code) == ("", 1)
 
 
+@only_on("gvisor")  # elsewhere, the template's own /etc/sudoers decides
 def test_a_template_that_does_not_grant_sudo_has_none(new_server, runtime):
     server = new_server()
     installed = json.loads(server.home.installed.read_text())

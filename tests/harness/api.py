@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import httpx
 
+from harness.facts import PATIENCE
+
 SSE = {"Accept": "text/event-stream"}
 
 
@@ -72,7 +74,7 @@ class Result:
 
 class Api(httpx.Client):
     def __init__(self, api_url, data_plane_url, token):
-        super().__init__(base_url=api_url, headers=bearer(token), timeout=120, verify=False)
+        super().__init__(base_url=api_url, headers=bearer(token), timeout=120 * PATIENCE, verify=False)
         self.data_plane_url = data_plane_url
 
     def finish(self, accepted):

@@ -1,26 +1,41 @@
-"""Prepares what needs the network, then runs pytest in namespaces and a capped cgroup of its own."""
+"""Prepares what needs the network, then runs pytest in namespaces and a capped cgroup of its own.
+
+On a host where Firecracker does not work, the tests that need it go to a second pytest, in the rig.
+"""
 
 import asyncio
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
+
+import rig_parts
+from rig import CHECKOUT, Rig
 
 from spacebox.host import packages, preflight, settings, tasks
 from spacebox.host.home import Home
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB
+from spacebox.provision import microvms, setup
+from spacebox.provision.parts import Parts
 from spacebox.wire import codec
 from spacebox.worker.cgroups import Cgroup
+from spacebox.worker.installed import Installed
 
 MEMORY_CAP = 8192 * MIB
 TASK_CAP = 16000
+POLL_SECONDS = 0.1
+NO_MIRROR = "http://127.0.0.1:1"
+NO_TESTS = 5  # pytest's exit code
+RUN_NO_TEST = {"--collect-only", "--co", "--fixtures", "--fixtures-per-test", "--setup-plan"}
 PYTHON = [sys.executable, "-B"]
 SELF = [*PYTHON, __file__]
 # What the tests that install spacebox afresh need, to reach the same package indexes as their user.
@@ -56,7 +71,9 @@ def descendants(cgroup):
 
 
 def as_user(arguments):
-    chosen = settings.load(os.environ)
+    chosen = replace(settings.load(os.environ), runtimes=settings.Settings.runtimes)
+    if not re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()):
+        chosen = replace(chosen, firecracker_mirror=NO_MIRROR)  # it could not run, so nobody is asked for it
     try:
         preflight.insist(preflight.findings(chosen))
     except SpaceError as error:
@@ -80,58 +97,153 @@ def set_up(task, scratch):
         sys.exit(1)
 
 
-def as_root():
-    task = tasks.Task.read(sys.stdin.read())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    scratch = Path(tempfile.mkdtemp(prefix="spacebox-tests-", dir="/var/tmp"))
-    scratch.chmod(0o755)
-    cgroup = Cgroup.base(task.settings.cgroup_parent).child(scratch.name)
-    try:
-        set_up(task, scratch)
-        runner = cgroup.child("runner")
-        runner.create()
-        cgroup.limit_memory(MEMORY_CAP)
-        cgroup.limit_tasks(TASK_CAP)
-        facts = {
-            "scratch": str(scratch),
-            "cache": str(task.settings.cache),
-            "outside": os.open("/proc/self/ns/net", os.O_RDONLY),
-        }
-        facts |= {"cgroup": codec.encode(cgroup).decode(), "passed_on": task.arguments["environment"]}
-        facts["settings"] = {
+def facts_of(task, scratch, cgroup):
+    verdict = Installed.load(Home(scratch / "base")).firecracker
+    own = task.settings.firecracker or task.on_path.get("firecracker")
+    return {
+        "firecracker": not verdict.cause,
+        "scratch": str(scratch),
+        "cache": str(task.settings.cache),
+        "outside": os.open("/proc/self/ns/net", os.O_RDONLY),
+        "cgroup": codec.encode(cgroup).decode(),
+        "passed_on": task.arguments["environment"],
+        "settings": {
             **({"SPACE_CGROUP_PARENT": cgroup.oci_path} if cgroup.v2 else {}),
             **({"SPACE_RUNSC": str(runsc)} if (runsc := task.settings.runsc) else {}),
+            **({"SPACE_FIRECRACKER": str(own)} if own and not verdict.cause else {}),
+            "SPACE_FIRECRACKER_MIRROR": task.settings.firecracker_mirror,
+            "SPACE_KVM_TRIAL_SECONDS": str(task.settings.kvm_trial_seconds),
             "SPACE_GVISOR_PLATFORM": task.settings.gvisor_platform,
-        }
-        environment = {
-            name: value for name, value in facts["passed_on"].items() if name in ("CI", "TERM", "COLUMNS")
-        }
-        environment |= {"PATH": packages.SYSTEM_PATH, "LC_ALL": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1"}
-        environment |= {
-            "HOME": str(scratch),
-            "TMPDIR": str(scratch),
-            "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis"),
-        }
-        seal = [
-            "unshare",
-            "--net",
-            "--mount",
-            "--pid",
-            "--ipc",
-            "--uts",
-            "--fork",
-            "--mount-proc",
-            "--kill-child",
-        ]
-        argv = runner.enter([*seal, *SELF, "--sealed", *task.arguments["pytest"]])
-        child = subprocess.Popen(
-            argv, env=environment | {"SPACEBOX_TEST": json.dumps(facts)}, pass_fds=[facts["outside"]]
-        )
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # pytest gets it too, and reports
-        return child.wait()
+        },
+    }
+
+
+def environment_of(facts):
+    return {
+        **{name: value for name, value in facts["passed_on"].items() if name in ("CI", "TERM", "COLUMNS")},
+        "PATH": packages.SYSTEM_PATH,
+        "LC_ALL": "C.UTF-8",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "HOME": facts["scratch"],
+        "TMPDIR": facts["scratch"],
+        "HYPOTHESIS_STORAGE_DIRECTORY": f"{facts['scratch']}/hypothesis",
+    }
+
+
+def share(**content):
+    """For selection.py."""
+    return {"SPACEBOX_TEST_SHARE": json.dumps(content)}
+
+
+def run_as_owner(arguments, scratch, variables, fds=()):
+    """Python as the checkout's owner, so that it may leave bytecode there for the rig."""
+    owner, folder = CHECKOUT.stat(), tempfile.mkdtemp(dir=scratch)
+    os.chown(folder, owner.st_uid, owner.st_gid)
+    environment = environment_of({"scratch": folder, "passed_on": {}}) | {"PYTHONDONTWRITEBYTECODE": ""}
+    become = ["setpriv", f"--reuid={owner.st_uid}", f"--regid={owner.st_gid}", "--clear-groups"]
+    argv = ["unshare", "--net", *become, sys.executable, *arguments]
+    return subprocess.run(
+        argv, env=environment | variables, stdin=subprocess.DEVNULL, capture_output=True, pass_fds=fds
+    )
+
+
+def survey(arguments, scratch):
+    """The files that have a selected test for the rig, and whether the host's pytest has anything to do."""
+    with open(os.memfd_create("survey"), "rb") as answer:
+        collect = pytest_command(["--collect-only", "-qq", *arguments])[len(PYTHON) :]
+        result = run_as_owner(collect, scratch, share(survey_fd=answer.fileno()), [answer.fileno()])
+        answer.seek(0)
+        found = answer.read()
+    if result.returncode not in (0, NO_TESTS):
+        say(f"the tests cannot be collected:\n{(result.stdout + result.stderr).decode(errors='replace')}")
+        sys.exit(result.returncode)
+    found = json.loads(found) if found else {"rig_files": []}  # as after --help
+    return found["rig_files"], not found["rig_files"] or found["others"]
+
+
+def start_on_host(arguments, facts, cgroup, variables):
+    runner = cgroup.child("runner")
+    runner.create()
+    cgroup.limit_memory(MEMORY_CAP)
+    cgroup.limit_tasks(TASK_CAP)
+    seal = ["unshare", "--net", "--mount", "--pid", "--ipc", "--uts"]
+    seal += ["--fork", "--mount-proc", "--kill-child"]
+    return subprocess.Popen(
+        runner.enter([*seal, *SELF, "--sealed", *arguments]),
+        env=environment_of(facts) | variables | {"SPACEBOX_TEST": json.dumps(facts)},
+        pass_fds=[facts["outside"]],
+    )
+
+
+def start_in_rig(task, files, facts, cgroup):
+    scratch = Path(facts["scratch"])
+    run_as_owner(["-m", "compileall", "-q", CHECKOUT / "src"], scratch, {})
+    # The rig has no network, and would be slow at this.
+    base = replace(task, settings=replace(task.settings, home=scratch / "base"))
+    packages.install(packages.missing(rig_parts.HOST_PACKAGES), Home(task.settings.home), task.owner)
+    with setup.turn(base):
+        microvms.install_kernel(parts := Parts(base))
+        microvms.make_drives(parts)
+    options = [f"--basetemp={scratch}/tests", *(["--color=yes"] if sys.stdout.isatty() else [])]
+    argv = pytest_command([*options, *task.arguments["pytest"]])
+    rig = Rig(task, scratch, cgroup)
+    rig.prepare(argv, environment_of(facts) | share(firecracker=True, files=files), facts)
+    rig.start()
+    return rig
+
+
+def wait_for(host, rig):
+    """Either may be None. The rig's output is held back for as long as the host's is coming."""
+    # The host's pytest gets Ctrl-C from the terminal, and reports.
+    signal.signal(signal.SIGINT, (lambda *_: rig.interrupt()) if rig else signal.SIG_IGN)
+    if not rig:
+        return host.wait()
+    while host and host.poll() is None:
+        rig.poll()
+        time.sleep(POLL_SECONDS)
+    say("the tests that need Firecracker run in the rig, an emulated machine")
+    while rig.poll() is None:
+        rig.show()
+        time.sleep(POLL_SECONDS)
+    rig.show()
+    if host and host.returncode:
+        say("the run on the host, further up, has failed")
+        return host.returncode
+    return rig.exit_code
+
+
+def run(task, scratch, cgroup, rig_cgroup):
+    set_up(task, scratch)
+    arguments, facts = task.arguments["pytest"], facts_of(task, scratch, cgroup)
+    if facts["firecracker"] or RUN_NO_TEST & set(arguments):
+        return wait_for(start_on_host(arguments, facts, cgroup, {}), None)
+    rig_files, on_host = survey(arguments, scratch)
+    rig = start_in_rig(task, rig_files, facts, rig_cgroup) if rig_files else None
+    host = start_on_host(arguments, facts, cgroup, share(firecracker=False)) if on_host else None
+    return wait_for(host, rig)
+
+
+def as_root():
+    task = tasks.Task.read(sys.stdin.read())
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    scratch = Path(tempfile.mkdtemp(prefix="spacebox-tests-", dir="/var/tmp"))
+    scratch.chmod(0o755)
+    base = Cgroup.base(task.settings.cgroup_parent)
+    cgroups = base.child(scratch.name), base.child(f"{scratch.name}-rig")
+    try:
+        return run(task, scratch, *cgroups)
+    except SpaceError as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
     finally:
-        for each in descendants(cgroup):
-            asyncio.run(each.destroy())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        for cgroup in cgroups:
+            for each in descendants(cgroup):
+                asyncio.run(each.destroy())
         shutil.rmtree(scratch)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import httpx
 
 from harness.api import Api, Box
+from harness.facts import FACTS, PATIENCE
 from harness.waiting import until
 from spacebox.host.home import Home
 from spacebox.host.mounts import mounts
@@ -18,7 +19,6 @@ from spacebox.host.settings import Settings
 from spacebox.provision.uninstall import destroy_instances
 from spacebox.worker.records import Instance
 
-FACTS = json.loads(os.environ.get("SPACEBOX_TEST", "{}"))
 CHECKOUT = Path(__file__).parent.parent.parent
 SPACEBOX = [sys.executable, "-m", "spacebox"]
 PASSWORD = "correct horse battery"
@@ -55,7 +55,9 @@ class Server:
         if set_up:
             self.home.worker.mkdir(0o700, parents=True, exist_ok=True)
             base = Home(Path(FACTS["scratch"]) / "base")
-            subprocess.run(["cp", "-al", base.layers, base.programs, self.home.worker], check=True)
+            subprocess.run(
+                ["cp", "-al", base.layers, base.programs, base.drives, self.home.worker], check=True
+            )
             subprocess.run(["cp", base.installed, self.home.worker], check=True)
 
     @property
@@ -73,7 +75,7 @@ class Server:
 
     def cli(self, *arguments, **options):
         options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
-        options = {"env": self.environment, "text": True, "timeout": 170} | options
+        options = {"env": self.environment, "text": True, "timeout": 170 * PATIENCE} | options
         return subprocess.run([*SPACEBOX, *arguments], capture_output=True, **options)
 
     def spawn(self, *arguments, **options):
@@ -107,7 +109,7 @@ class Server:
     def stop(self):
         if self.process and self.process.poll() is None:
             self.process.terminate()
-            assert self.process.wait(60) == 0, self.log.read_text()
+            assert self.process.wait(60 * PATIENCE) == 0, self.log.read_text()
 
     def pid(self, role):
         if role == "supervisor":

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness.server import CHECKOUT, FACTS, processes
+from harness.facts import FACTS
+from harness.server import CHECKOUT, processes
 from harness.waiting import until
 
 ANSWER = ["run", "--", "python3", "-c", "print(6*7)"]

@@ -13,7 +13,7 @@ HOSTS = [host for count in range(4) for host in combinations((GV, CH, FC), count
 
 def chosen(asked, available, fallback):
     try:
-        return choose_runtime(asked, available, fallback)
+        return choose_runtime(asked, available, fallback, {})
     except SpaceError as error:
         assert (error.code, error.details) == (Code.FAILED_PRECONDITION, {"reason": "runtime_unavailable"})
         return None
@@ -35,16 +35,19 @@ def test_the_fallback_stands_in_only_for_a_runtime_that_is_missing():
 
 
 def test_a_refusal_names_the_cause_and_the_setting():
-    with pytest.raises(
-        SpaceError, match=r"cannot run firecracker; it has gvisor.*SPACE_RUNTIME_FALLBACK=gvisor"
-    ):
-        choose_runtime(FC, [GV], None)
+    with pytest.raises(SpaceError, match=r"cannot run firecracker: no KVM\. .*SPACE_RUNTIME_FALLBACK=gvisor"):
+        choose_runtime(FC, [GV], None, {FC: "no KVM"})
+
+
+def test_a_refusal_does_not_offer_gvisor_where_it_is_forbidden():
+    with pytest.raises(SpaceError, match=r"cannot run gvisor: forbidden\. .* to get firecracker$"):
+        choose_runtime(GV, [FC], None, {GV: "forbidden"})
 
 
 @pytest.mark.parametrize("asked", [None, GV])
 def test_a_host_with_no_runtime_points_to_doctor(asked):
     with pytest.raises(SpaceError, match="spacebox doctor"):
-        choose_runtime(asked, [], None)
+        choose_runtime(asked, [], None, {})
 
 
 def test_each_runtime_has_a_long_and_a_short_spelling():

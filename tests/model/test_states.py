@@ -7,19 +7,19 @@ from spacebox.model.states import AT_REST, COMING_UP, GOAL, GONE, Action, State,
 
 # "=" is a goal that holds already, and "-" a refusal.
 TABLE = """
-            create    pause    suspend     wake       delete
-creating    starting  -        -           -          deleting
-starting    starting  -        -           -          deleting
-running     =         pausing  suspending  =          deleting
-pausing     -         pausing  -           -          deleting
-paused      -         =        suspending  resuming   deleting
-resuming    -         -        -           resuming   deleting
-suspending  -         -        suspending  -          deleting
-suspended   -         -        =           restoring  deleting
-restoring   -         -        -           restoring  deleting
-failed      -         -        -           -          deleting
-deleting    -         -        -           -          deleting
-deleted     -         -        -           -          =
+            create    pause    suspend     wake       boot      delete
+creating    starting  -        -           -          -         deleting
+starting    starting  -        -           -          starting  deleting
+running     =         pausing  suspending  =          =         deleting
+pausing     -         pausing  -           -          -         deleting
+paused      -         =        suspending  resuming   -         deleting
+resuming    -         -        -           resuming   -         deleting
+suspending  -         -        suspending  -          -         deleting
+suspended   -         -        =           restoring  starting  deleting
+restoring   -         -        -           restoring  -         deleting
+failed      -         -        -           -          starting  deleting
+deleting    -         -        -           -          -         deleting
+deleted     -         -        -           -          -         =
 """
 ACTIONS, *ROWS = (line.split() for line in TABLE.strip().splitlines())
 CELLS = {(action, row[0]): cell for row in ROWS for action, cell in zip(ACTIONS, row[1:], strict=True)}

@@ -36,8 +36,8 @@ def test_a_create_is_refused_below_the_floor(new_server, floor):
 
 
 @pytest.fixture
-def small_snapshot_disk(new_server):
-    server = new_server()
+def small_snapshot_disk(new_server, runtime):
+    server = new_server(runtimes=runtime)
     server.home.snapshots.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "small", server.home.snapshots], check=True)
     yield server.start()
@@ -49,20 +49,22 @@ def small_snapshot_disk(new_server):
 def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(small_snapshot_disk, runtime, before):
     server = small_snapshot_disk
     box = server.api.create(runtime=runtime)
-    box.sh("head -c 80M /dev/urandom > data")
+    box.sh("head -c 60M /dev/urandom > data")
     sleeper = box.start(["sleep", "1000"])
     box.act(*before)
     state, failed = box.state, box.attempt("suspend")
     assert "no space left" in failed["terminal_error"]["message"].lower()
     assert (box.state, list(server.home.snapshots.iterdir())) == (state, [])
     box.act("wake")
-    box.sh("rm data")
+    subprocess.run(["mount", "-o", "remount,size=1g", server.home.snapshots], check=True)
+    box.sh("sha256sum data > sum")
     box.act("suspend", "wake")
     assert "state" not in box.process(sleeper)
+    box.sh("sha256sum -c sum")
 
 
 def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime):
-    server = new_server()
+    server = new_server(runtimes=runtime)
     free_mib = int(subprocess.check_output(["df", "-m", "--output=avail", server.home.root]).split()[1])
     server.settings["min_free_disk_mib"] = 1
     server.start()
@@ -70,7 +72,7 @@ def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime)
     server.stop()
     server.settings["min_free_disk_mib"] = 4 * free_mib  # the same as a disk that has become nearly full
     server.start()
-    filler.start("while :; do head -c 4M /dev/urandom >> data; sleep 0.1; done")
+    filler.start("while :; do head -c 4M /dev/urandom >> data; sync; sleep 0.1; done")
     until(lambda: filler.state == "paused")
     assert quiet.sh("echo fine") == "fine"
     assert filler.attempt("wake")["terminal_error_code"] == "capacity_unavailable"

@@ -14,18 +14,26 @@ from pathlib import Path
 import httpx
 import pytest
 from harness.api import Box, Result, key, output, read_until
+from harness.facts import IN_RIG, NEEDS_FIRECRACKER, PATIENCE, only_on
 from harness.server import CHECKOUT, processes
 from harness.waiting import until
 
 from spacebox.worker import linux
 
-ROLES = ["control", "worker", "supervisor"]
+# Only the worker knows of runtimes, and under emulation each restart takes most of a minute.
+CRASHES = pytest.mark.parametrize(
+    ("runtime", "role"),
+    [
+        *(("gvisor", role) for role in ("control", "worker", "supervisor")),
+        pytest.param("firecracker", "worker", marks=NEEDS_FIRECRACKER),
+    ],
+)
 GOALS = {"pause": "paused", "suspend": "suspended", "wake": "running"}
 
 
 @pytest.fixture
-def own(new_server):
-    return new_server().start()
+def own(new_server, runtime):
+    return new_server(runtimes=runtime).start()
 
 
 def keeper(box):
@@ -35,14 +43,14 @@ def keeper(box):
     return lambda: box.sh(f"cat /proc/{pid}/comm") == "sleep" and "state" not in box.process(command)
 
 
-@pytest.mark.parametrize("role", ROLES)
+@CRASHES
 def test_a_restart_adopts_sandboxes_in_every_state(own, runtime, role):
     running, paused, suspended, idle = boxes = [own.api.create(runtime=runtime) for _ in range(4)]
     alive = [keeper(box) for box in boxes[:3]]
     done = running.start("echo kept; exit 6")
     paused.act("pause")
     suspended.act("suspend")
-    until(lambda: is_dozing(own, idle))
+    until(lambda: runtime != "gvisor" or is_dozing(own, idle))
     own.crash(role)
     assert [box.state for box in boxes] == ["running", "paused", "suspended", "running"]
     for box in boxes:
@@ -61,6 +69,7 @@ def is_dozing(server, box):
         )
 
 
+@only_on("gvisor")
 def test_an_empty_sandbox_uses_no_cpu_and_one_with_a_process_is_left_to_run(own):
     busy, empty = own.api.create(), own.api.create()
     busy.sh("(sleep 3; date +%s > woke) > /dev/null &")
@@ -87,7 +96,7 @@ def test_stopping_the_server_leaves_sandboxes_running(own, runtime):
     assert alive()
 
 
-@pytest.mark.parametrize("role", ROLES)
+@CRASHES
 def test_a_reader_loses_nothing_across_a_crash_however_fast_the_command_writes(own, runtime, role):
     box = own.api.create(runtime=runtime)
     command = box.command("echo ran >> runs; head -c 60M /dev/zero; echo end")
@@ -103,6 +112,7 @@ def test_a_reader_loses_nothing_across_a_crash_however_fast_the_command_writes(o
     assert box.sh("cat runs") == "ran"
 
 
+@only_on("gvisor")
 def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, runtime):
     box = own.api.create(runtime=runtime)
     command = box.command("touch ran")
@@ -115,16 +125,18 @@ def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, 
     assert box.run("test -e ran").code == 1
 
 
-@pytest.mark.parametrize("role", ROLES)
-@pytest.mark.parametrize("rounds", [1, pytest.param(4, marks=pytest.mark.slow)])
-@pytest.mark.timeout(900)
+@CRASHES
+@pytest.mark.parametrize("rounds", [1] if IN_RIG else [1, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.timeout(900 * PATIENCE)
 def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, rounds):
     chance = random.Random(f"{role} {rounds}")
 
     def interrupted(method, path, within, body=None):
         headers = key()
         own.api.request(method, path, json=body, headers=headers)
-        time.sleep(chance.uniform(0, within))  # not a wait for anything: it chooses the moment of the crash
+        time.sleep(
+            chance.uniform(0, within * PATIENCE)
+        )  # not a wait for anything: it chooses the moment of the crash
         own.crash(role)
         operation = own.api.finish(own.api.request(method, path, json=body, headers=headers))
         assert operation["state"] == "succeeded", operation
@@ -147,12 +159,18 @@ def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, round
         assert own.leftovers() == []
 
 
+def is_being_saved(server):
+    on_gvisor = any("checkpoint" in argv for _, argv in processes().values())
+    with suppress(FileNotFoundError):
+        return on_gvisor or any(f.stat().st_size for f in server.home.instances.glob("*/*/*/root/state.new"))
+
+
 def test_a_worker_that_dies_in_the_middle_of_a_long_save_is_followed_up(own, runtime):
     box = own.api.create(runtime=runtime)
     alive = keeper(box)
     box.python("for n in range(8000): open(str(n), 'w')")
     accepted = box.submit("suspend")
-    until(lambda: any("checkpoint" in argv for _, argv in processes().values()))
+    until(lambda: is_being_saved(own))
     own.crash("worker")
     assert own.api.finish(accepted)["state"] == "succeeded"
     box.act("wake")
@@ -179,7 +197,7 @@ def kill_instance(instance):
 
 def test_a_sandbox_whose_runtime_is_killed_fails_also_while_no_server_runs(own, runtime):
     first, second = own.api.create(runtime=runtime), own.api.create(runtime=runtime)
-    until(lambda: is_dozing(own, first))
+    until(lambda: runtime != "gvisor" or is_dozing(own, first))
     kill_instance(own.instance(first))
     until(lambda: first.state == "failed")
     own.stop()
@@ -230,18 +248,20 @@ def test_a_suspended_sandbox_wakes_after_the_cache_is_gone_and_the_agent_has_cha
     box.act("wake", "suspend", "wake")
     assert (alive(), box.sh("hostname; sudo id -u").split()) == (True, ["spacebox", "0"])
 
-    programs = len(list(own.home.programs.iterdir()))
+    programs, drives = (len(list(folder.iterdir())) for folder in (own.home.programs, own.home.drives))
     box.act("delete")
     own.stop()
     own.start()
-    assert len(list(own.home.programs.iterdir())) == programs - 1
+    # On Firecracker a snapshot has its agent in a drive, and the program went at the last start.
+    assert len(list(own.home.programs.iterdir())) == programs - (runtime == "gvisor")
+    assert len(list(own.home.drives.iterdir())) == drives - (runtime == "firecracker")
 
 
 def test_a_damaged_snapshot_fails_the_wake_and_is_kept(own, runtime):
     box = own.api.create(runtime=runtime)
     alive = keeper(box)
     box.act("suspend")
-    (image,) = own.home.snapshots.glob("*/checkpoint.img")
+    (image,) = own.home.snapshots.glob("*/checkpoint.img" if runtime == "gvisor" else "*/state")
     whole = image.read_bytes()
     image.write_bytes(whole[: len(whole) // 2])
     assert (box.attempt("wake")["state"], box.state) == ("failed", "suspended")
@@ -250,6 +270,7 @@ def test_a_damaged_snapshot_fails_the_wake_and_is_kept(own, runtime):
     assert alive()
 
 
+@only_on("gvisor")
 def test_an_open_stream_ends_cleanly_when_the_server_stops(own, runtime):
     box = own.api.create(runtime=runtime)
     command = box.command("echo one; until [ -e go ]; do sleep 0.05; done; echo two")
@@ -262,6 +283,7 @@ def test_an_open_stream_ends_cleanly_when_the_server_stops(own, runtime):
     assert box.collect(command, last).stdout == "two\n"
 
 
+@only_on("gvisor")
 def test_a_command_that_has_outlived_its_key_is_resumed_and_not_run_again(own):
     box = own.api.create()
     script = "echo run >> runs; echo up; until [ -e go ]; do sleep 0.05; done; echo done"
@@ -276,6 +298,7 @@ def test_a_command_that_has_outlived_its_key_is_resumed_and_not_run_again(own):
     assert box.sh("cat runs") == "run"
 
 
+@only_on("gvisor")
 def test_an_unreadable_snapshot_is_kept_until_it_is_mended_or_its_sandbox_deleted(own, runtime):
     mended, dropped = boxes = [own.api.create(runtime=runtime) for _ in range(2)]
     for box in boxes:

@@ -1,1 +1,1 @@
-"""`spacebox bench`: the same work through the public API and on bare runsc, in one run."""
+"""`spacebox bench`: the same work through the public API and on the bare runtime, in one run."""

@@ -7,17 +7,19 @@ from spacebox.bench.subject import ECHO, EXPECTED
 from spacebox.client.api import Client
 from spacebox.client.commands import Command
 from spacebox.host.home import Home
+from spacebox.model.shapes import RuntimeName
 from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.records import Instance
 
 
 class Ours:
-    def __init__(self, client: Client, home: Home) -> None:
+    def __init__(self, client: Client, home: Home, runtime: RuntimeName) -> None:
+        self._runtime = runtime
         self._client = client
         self._home = home
 
     def create(self) -> str:
-        return self._client.create({"template": "seed", "runtime": "gvisor"})
+        return self._client.create({"template": "seed", "runtime": self._runtime})
 
     def echo(self, name: str) -> float:
         output, first, code = b"", 0.0, None

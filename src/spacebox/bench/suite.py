@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spacebox.bench.bare import Bare
+from spacebox.bench.bare_firecracker import BareFirecracker
+from spacebox.bench.bare_gvisor import BareGvisor
 from spacebox.bench.ours import Ours
 from spacebox.bench.subject import Subject
 from spacebox.client.api import Client
@@ -23,12 +24,11 @@ from spacebox.host.home import Home
 from spacebox.host.lease import Lease
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError, unmet
+from spacebox.model.shapes import RuntimeName
 from spacebox.worker import linux
 from spacebox.worker.cgroups import Cgroup
 
-LIFECYCLES = 20
 COMMANDS_EACH = 10
-AT_ONCE = 50
 
 # Between samples, so that what one leaves for the kernel to clear up is not charged to the next.
 _SETTLE_SECONDS = 0.05
@@ -37,7 +37,7 @@ _IDLE_SECONDS = 5
 _COLD, _COMMAND = "cold create to first output", "command in a running sandbox"
 _SUSPEND, _WAKE, _DELETE = "suspend", "wake to first output", "delete"
 _CROWD, _MEMORY, _CPU = (
-    f"{AT_ONCE} created at once, to first output",
+    "created all at once, to first output",
     "memory per idle sandbox",
     "CPU per idle sandbox",
 )
@@ -46,6 +46,7 @@ _UNITS = {
     _MEMORY: "MiB PSS",
     _CPU: "ms/s",
 }
+# For gVisor. Firecracker has none until it has been timed on hardware.
 _TARGETS = {_COLD: 2.0, _COMMAND: 0.7}
 
 Samples = dict[str, list[float]]
@@ -90,7 +91,7 @@ def _pss_mib(cgroup: Cgroup) -> float:
     return total / 1024
 
 
-def _crowd(subject: Subject, samples: Samples) -> int:
+def _crowd(subject: Subject, samples: Samples, count: int) -> int:
     """Returns how many still answered once all were up."""
     began = _begin()
 
@@ -103,8 +104,8 @@ def _crowd(subject: Subject, samples: Samples) -> int:
             return None
         return name
 
-    with ThreadPoolExecutor(AT_ONCE) as threads:
-        names = list(filter(None, threads.map(arrive, range(AT_ONCE))))
+    with ThreadPoolExecutor(count) as threads:
+        names = list(filter(None, threads.map(arrive, range(count))))
     time.sleep(_IDLE_SECONDS)
     cgroups = subject.cgroups()
     before = [cgroup.cpu_seconds() for cgroup in cgroups]
@@ -122,38 +123,45 @@ def _crowd(subject: Subject, samples: Samples) -> int:
     return answered
 
 
-def _compare(name: str, ours: list[float], bare: list[float]) -> dict[str, Any]:
+def _compare(name: str, ours: list[float], bare: list[float], runtime: RuntimeName) -> dict[str, Any]:
     ratio = round(statistics.median(ours) / base, 3) if (base := statistics.median(bare)) else None
     figures = {"spacebox": summarize(ours), "bare": summarize(bare), "ratio": ratio}
-    return {"name": name, "unit": _UNITS[name], **figures, "target": _TARGETS.get(name)}
+    return {
+        "name": name,
+        "unit": _UNITS[name],
+        **figures,
+        "target": _TARGETS.get(name) if runtime is RuntimeName.GVISOR else None,
+    }
 
 
-def run(task: tasks.Task) -> dict[str, Any]:
+def run(task: tasks.Task, runtime: RuntimeName, lifecycles: int, at_once: int) -> dict[str, Any]:
     home = Home(task.settings.home)
     say("starting a server with a home of its own")
     if tasks.run("serve-temporarily", task).returncode or not (lease := Lease.take(home)):
         raise unmet("the benchmark's server did not start")
     with lease, Client(lease.api_url, home.tenant_key.read_text().strip()) as client:
         linux.adopt_orphans()
-        bare = Bare(task.settings)
+        bare = (BareGvisor if runtime is RuntimeName.GVISOR else BareFirecracker)(task.settings)
         ours: Samples = defaultdict(list)
         theirs: Samples = defaultdict(list)
-        sides: tuple[tuple[Subject, Samples], ...] = ((Ours(client, home), ours), (bare, theirs))
-        say(f"timing {LIFECYCLES} lifecycles on each")
-        for _ in range(LIFECYCLES):
+        sides: tuple[tuple[Subject, Samples], ...] = ((Ours(client, home, runtime), ours), (bare, theirs))
+        say(f"timing {lifecycles} lifecycles on each")
+        for _ in range(lifecycles):
             for subject, samples in sides:
                 _lifecycle(subject, samples)
-        say(f"running {AT_ONCE} at once on each")
-        answered, _ = (_crowd(subject, samples) for subject, samples in sides)
+        say(f"running {at_once} at once on each")
+        answered, _ = (_crowd(subject, samples, at_once) for subject, samples in sides)
     return {
+        "runtime": runtime,
         "host": {
             "cores": os.cpu_count(),
             "linux": platform.release(),
-            "runsc": bare.version,
-            "platform": bare.platform,
+            **bare.facts,
         },
         "measures": [
-            _compare(name, ours[name], theirs[name]) for name in _UNITS if ours[name] and theirs[name]
+            _compare(name, ours[name], theirs[name], runtime)
+            for name in _UNITS
+            if ours[name] and theirs[name]
         ],
-        "at_once": {"asked": AT_ONCE, "answered": answered},
+        "at_once": {"asked": at_once, "answered": answered},
     }

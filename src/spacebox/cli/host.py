@@ -37,7 +37,8 @@ def setup(templates: Sequence[str], as_json: bool) -> None:
     if as_json:
         show_json(result)
     else:
-        say(f"{result['home']} is set up, with runsc {result['runsc']}")
+        programs = (f"{name} {result[name]}" for name in ("firecracker", "runsc") if result[name])
+        say(f"{result['home']} is set up, with {' and '.join(programs)}")
 
 
 @click.command()
@@ -92,13 +93,14 @@ def env(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--again", is_flag=True, help="Boot a trial microVM even if that is known to fail here.")
 @json_option
-def doctor(as_json: bool) -> int:
+def doctor(again: bool, as_json: bool) -> int:
     """Try each prerequisite for real, and say what is wrong and how to fix it. Installs nothing."""
     settings = load_settings()
     findings = [vars(finding) for finding in preflight.findings(settings)]
     if all(finding["verdict"] != "failed" for finding in findings):
-        findings += json.loads(as_root("doctor", settings))
+        findings += json.loads(as_root("doctor", settings, again=again))
     healthy = all(finding["verdict"] != "failed" for finding in findings)
     if as_json:
         show_json({"ok": healthy, "checks": findings})
@@ -113,10 +115,26 @@ def doctor(as_json: bool) -> int:
 
 
 @click.command()
+@click.option(
+    "--runtime",
+    type=click.Choice(["firecracker", "fc", "gvisor", "gv"]),
+    help="The runtime to measure. Else the one that a sandbox gets by default.",
+)
+@click.option(
+    "--lifecycles",
+    type=click.IntRange(1, 1000),
+    default=20,
+    help="How many sandboxes to time in turn, up to 1000.",
+)
+@click.option(
+    "--at-once", type=click.IntRange(1, 1000), default=50, help="How many to run together, up to 1000."
+)
 @json_option
-def bench(as_json: bool) -> None:
-    """Time sandboxes through the public API, and bare runsc beside them. Takes a minute or two."""
-    report = json.loads(as_root("bench", _fit_settings()))
+def bench(runtime: str | None, lifecycles: int, at_once: int, as_json: bool) -> None:
+    """Time sandboxes through the public API, and the bare runtime beside them. Takes a minute or two."""
+    report = json.loads(
+        as_root("bench", _fit_settings(), runtime=runtime, lifecycles=lifecycles, at_once=at_once)
+    )
     if as_json:
         show_json(report)
         return

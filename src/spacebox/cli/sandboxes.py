@@ -129,5 +129,8 @@ COMMANDS = (
     _action("pause", "Freeze sandboxes in memory."),
     _action("suspend", "Save sandboxes to disk, with their processes, and free their resources."),
     _action("wake", "Bring paused or suspended sandboxes back."),
+    _action(
+        "boot", "Boot suspended or failed Firecracker sandboxes from their disks, without their processes."
+    ),
     _action("rm", "Delete sandboxes."),
 )

@@ -25,6 +25,7 @@ from spacebox.wire import worker as wire
 log = logging.getLogger(__name__)
 
 _EVERY_GENERATION = 2**62
+_ALIVE = (State.RUNNING, State.PAUSED)
 # An operation that was under way this often when a role died may be what kills it.
 _MOST_EVENTS = 60
 _RETRY_SECONDS = 0.25
@@ -145,7 +146,7 @@ class Controller:
             self._doubtful.add(sandbox.id)
             return
         await self._db.write(partial(transitions.complete, operation=operation))
-        if sandbox.state is State.RESTORING:
+        if sandbox.state is State.RESTORING or operation.action is Action.BOOT:
             self._doubtful.add(sandbox.id)  # its snapshot can go now
         elif sandbox.state in (State.SUSPENDING, State.DELETING):
             self._agents.hang_up(sandbox.id)
@@ -157,8 +158,8 @@ class Controller:
             sandbox = await self._db.write(
                 partial(transitions.reconcile, sandbox_id=sandbox_id, holdings=holdings)
             )
-            prune = _what_to_keep(sandbox_id, sandbox)
-            if not prune.keep_instance:
+            prune = _what_to_keep(sandbox_id, sandbox, holdings)
+            if sandbox is None or sandbox.state not in _ALIVE:
                 self._agents.hang_up(sandbox_id)
             self._changes.announce(sandbox_id)
             await self._worker.tell(prune)
@@ -173,7 +174,8 @@ def _call_for(
     target = sandbox.id, sandbox.generation
     match sandbox.state:
         case State.STARTING | State.RESTORING if sandbox.shape and sandbox.image:
-            return wire.Start(*target, sandbox.shape, sandbox.image, sandbox.spec.env, sandbox.snapshot_id)
+            origin = sandbox.snapshot_id, operation.action is Action.BOOT
+            return wire.Start(*target, sandbox.shape, sandbox.image, sandbox.spec.env, *origin)
         case State.PAUSING:
             return wire.Pause(*target)
         case State.RESUMING:
@@ -185,11 +187,15 @@ def _call_for(
     raise SpaceError(Code.INTERNAL, f"there is no step for a sandbox that is {sandbox.state}")
 
 
-def _what_to_keep(sandbox_id: str, sandbox: Sandbox | None) -> wire.Prune:
+def _what_to_keep(sandbox_id: str, sandbox: Sandbox | None, holdings: wire.Holdings) -> wire.Prune:
     if sandbox is None:
         return wire.Prune(sandbox_id, _EVERY_GENERATION)
-    alive = sandbox.state in (State.RUNNING, State.PAUSED)
-    return wire.Prune(sandbox_id, sandbox.generation, alive, sandbox.snapshot_id)
+    bootable = (
+        sandbox.state is State.FAILED and holdings.instance is not None and holdings.instance.left_a_disk
+    )
+    return wire.Prune(
+        sandbox_id, sandbox.generation, sandbox.state in _ALIVE or bootable, sandbox.snapshot_id
+    )
 
 
 def _compare(db: Connection, inventory: wire.Inventory) -> tuple[set[str], list[str]]:
@@ -197,7 +203,7 @@ def _compare(db: Connection, inventory: wire.Inventory) -> tuple[set[str], list[
     doubtful = set()
     for sandbox_id in {*inventory.sandboxes, *sandboxes.ids_in(db, set(State) - {State.FAILED})}:
         sandbox, held = sandboxes.get(db, sandbox_id), inventory.sandboxes.get(sandbox_id, wire.Holdings())
-        keep = _what_to_keep(sandbox_id, sandbox)
+        keep = _what_to_keep(sandbox_id, sandbox, held)
         surplus = (held.instance and not keep.keep_instance) or any(
             s.id != keep.keep_snapshot for s in held.snapshots
         )

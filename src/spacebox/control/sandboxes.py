@@ -94,7 +94,7 @@ class Sandboxes:
     async def act(self, caller: Caller, key: str, sandbox_id: str, action: Action) -> Operation:
         def record(db: Connection, now: datetime) -> Operation:
             sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
-            if action is Action.WAKE:
+            if action in (Action.WAKE, Action.BOOT):
                 note_use(db, sandbox)
             return operations.add(db, caller.org_id, action, sandbox_id, "queued", now)
 

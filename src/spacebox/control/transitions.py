@@ -10,7 +10,7 @@ from spacebox.control.activity import idle_deadline
 from spacebox.control.templates import resolve
 from spacebox.host.settings import Settings
 from spacebox.model import ids, states, times
-from spacebox.model.errors import SpaceError, not_found
+from spacebox.model.errors import SpaceError, not_found, unmet
 from spacebox.model.operations import EventType, Fault, Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.shapes import Shape, choose_runtime
@@ -46,6 +46,13 @@ def _failure_of(error: SpaceError) -> Failure:
     return Failure(error.details.get("reason", str(error.code)), error.message)
 
 
+def _require_own_disk(sandbox: Sandbox) -> None:
+    if sandbox.shape is None:
+        raise unmet("the sandbox never started, so it has no disk to boot from", "no_disk")
+    if not sandbox.shape.runtime.has_own_disk:
+        raise unmet(f"on {sandbox.shape.runtime} a sandbox has no disk apart from its memory", "no_disk")
+
+
 def _begin(
     db: Connection, action: Action, sandbox: Sandbox, host: Description, settings: Settings
 ) -> Sandbox | None:
@@ -53,9 +60,12 @@ def _begin(
     if via is None or via is sandbox.state:
         return sandbox if via else None
     changes: dict[str, Any] = {}
-    if via is State.STARTING:
+    if action is Action.BOOT:
+        _require_own_disk(sandbox)
+        changes["failure"] = None
+    elif via is State.STARTING:
         spec = sandbox.spec
-        runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback)
+        runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
         changes["image"] = resolve(db, sandbox.org_id, spec.template).image
         changes["shape"] = Shape(runtime, spec.resources.resolve(settings.default_size))
     if via in (State.STARTING, State.RESTORING):

@@ -20,20 +20,27 @@ _FILES = {
 }
 
 
+def _replace(path: str, content: str) -> None:
+    os.makedirs("/etc", exist_ok=True)
+    if os.path.lexists(path):
+        os.unlink(path)
+    with open(path, "xb") as file:
+        file.write(content.encode())
+
+
 def enter_root() -> None:
     upper, work, root = (f"{_DISK}/{name}" for name in ("upper", "work", "root"))
     os.umask(0o022)
     for folder in (upper, work, root):
-        os.mkdir(folder)
+        os.makedirs(folder, exist_ok=True)
     linux.mount("overlay", root, "overlay", options=f"lowerdir=/,upperdir={upper},workdir={work}")
     for path in _CARRIED_OVER:
         linux.mount(path, root + path, flags=linux.MS_BIND | linux.MS_REC)
     linux.mount("tmpfs", root + RUN, "tmpfs", options="mode=0755,size=64k")
     linux.pivot_to(root)
     socket.sethostname(HOSTNAME)
-    os.makedirs("/etc", exist_ok=True)
     for path, content in _FILES.items():
-        if os.path.lexists(path):
-            os.unlink(path)
-        with open(path, "xb") as file:
-            file.write(content.encode())
+        try:
+            _replace(path, content)
+        except OSError:
+            continue  # a disk that is full or in disorder must still boot, so that its files can be had

@@ -15,16 +15,17 @@ from spacebox.wire import frames
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spacebox.guest.command import Command, Json
+    from spacebox.guest.groups import Groups
 
 _PAGE_BYTES = 2 * 1024 * 1024
 
 
 class Agent:
-    def __init__(self, boot: "Json") -> None:
-        self.table = Table(boot["output_bytes"], boot["max_processes"])
+    def __init__(self, boot: "Json", groups: "Groups") -> None:
+        self.table = Table(boot["output_bytes"], boot["max_processes"], groups)
         self._key: bytes = boot["key"].encode()
-        self._sudo_stand_in: bool = boot["sudo_stand_in"]
-        self._sets_clock: bool = boot["sets_clock"]
+        self._on_linux: bool = boot["on_linux"]
+        self._sudo_stand_in = not self._on_linux
         self._defaults: Json = {}
         self._links: set[Link] = set()
 
@@ -62,8 +63,8 @@ class Agent:
         self._key = request["key"].encode()
         self._defaults = request["defaults"]
         # gVisor follows the host's clock by itself, and refuses to set it.
-        if self._sets_clock:
-            time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        if self._on_linux:
+            self.call_set_clock(request, link)
         try:
             fd = os.open("/dev/urandom", os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
@@ -75,6 +76,14 @@ class Agent:
             self._sudo_stand_in = False
             sudo.offer(self._defaults["user"], self.table)
         return {"version": frames.VERSION}
+
+    def call_set_clock(self, request: "Json", link: Link) -> "Json":
+        time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        return {}
+
+    def call_sync(self, request: "Json", link: Link) -> "Json":
+        os.sync()
+        return {}
 
     def call_free_memory(self, request: "Json", link: Link) -> "Json":
         self.table.free_memory(request["excess"])

@@ -61,20 +61,15 @@ def _locate(program: str, search_path: str) -> str:
     raise Refusal("not_found", f"the program {program!r} was not found in the sandbox's PATH")
 
 
-def _spawn(argv: list[str], env: dict[str, str], cwd: str, open_files: "Callable[[], FileActions]") -> int:
+def _spawn(
+    argv: list[str], env: dict[str, str], cwd: str, group: Group, open_files: "Callable[[], FileActions]"
+) -> int:
     try:
         os.chdir(cwd)
     except OSError as error:
         raise _refusal(f"cannot enter the directory {cwd!r}", error) from None
     try:
-        return os.posix_spawn(
-            _locate(argv[0], env.get("PATH", "")),
-            argv,
-            env,
-            file_actions=open_files(),
-            setsid=True,
-            setsigdef=_IGNORED,
-        )
+        return group.spawn(_locate(argv[0], env.get("PATH", "")), argv, env, open_files(), _IGNORED)
     except OSError as error:
         raise _refusal(f"cannot run {argv[0]!r}", error) from None
 
@@ -104,7 +99,7 @@ def start(
         with group:
             try:
                 linux.become(account.uid, account.gid, account.groups)
-                pid = _spawn(argv, env, cwd, open_files)
+                pid = _spawn(argv, env, cwd, group, open_files)
             finally:
                 linux.become_root()
                 os.chdir("/")

@@ -6,7 +6,7 @@ import threading
 import time
 
 from spacebox.guest import accounts, children, threads
-from spacebox.guest.groups import Group
+from spacebox.guest.groups import Group, Groups
 from spacebox.guest.output import Log
 from spacebox.guest.refusal import Refusal
 from spacebox.guest.stdio import Stdio
@@ -25,7 +25,7 @@ _FULL_DISK_BYTES = 256 * 1024
 
 
 class Command:
-    def __init__(self, process_id: str, spec: "Json", log: Log) -> None:
+    def __init__(self, process_id: str, spec: "Json", log: Log, groups: Groups) -> None:
         self.id = process_id
         self.log = log
         self.pid = 0
@@ -37,6 +37,8 @@ class Command:
         self.stdio = Stdio(spec.get("stdin", False), spec.get("pty"))
         self.group: Group | None = None
         """None once nothing of the command is left."""
+        self._groups = groups
+        self._earlier_memory_kills = 0
         self._group_lock = threading.RLock()
         self._ended_by: str | None = None
         self._status: int | None = None
@@ -53,7 +55,8 @@ class Command:
             env |= defaults["env"] | spec.get("env", {})
             base = defaults.get("workdir") or (account.home if os.path.isdir(account.home) else "/")
             cwd = os.path.join(base, spec["cwd"]) if spec.get("cwd") else base
-            self.group = Group.take()
+            self.group = self._groups.take()
+            self._earlier_memory_kills = self.group.memory_kills()
             if spec.get("timeout_seconds"):
                 self.deadline = time.monotonic() + spec["timeout_seconds"]
             self.pid = children.start(
@@ -77,7 +80,9 @@ class Command:
         self.stdio.copy_until_exit(self.log)
         code = os.waitstatus_to_exitcode(self._status or 0)
         try:
-            if code:
+            if code and self.group and self.group.memory_kills() > self._earlier_memory_kills:
+                self.kill("out_of_memory")
+            elif code:
                 on_failure()
             if self._ended_by:
                 with self._group_lock:  # the kill is still at work on the children
@@ -109,7 +114,7 @@ class Command:
             try:
                 if self.group and self.log.closed and not self.group.pids():
                     group, self.group = self.group, None
-                    group.give_back()
+                    self._groups.give_back(group)
             finally:
                 self._group_lock.release()
 

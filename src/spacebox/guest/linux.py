@@ -10,6 +10,8 @@ MS_REC = 0x4000
 MNT_DETACH = 2
 CLONE_FS = 0x200
 
+_PR_CAPBSET_DROP, _CAP_SYS_BOOT = 24, 22
+
 _PIVOT_ROOT, _SETGROUPS, _SETRESUID, _SETRESGID = {
     "x86_64": (155, 116, 117, 119),
     "aarch64": (41, 159, 147, 149),
@@ -46,6 +48,16 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
     _check(_libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups)), "setgroups")
     _check(_libc.syscall(_SETRESGID, ctypes.c_uint(gid), ctypes.c_uint(gid), 0), "setresgid")
     _check(_libc.syscall(_SETRESUID, ctypes.c_uint(uid), ctypes.c_uint(uid), 0), "setresuid")
+
+
+def act_as_root() -> None:
+    """For this thread, whose real uid stays the user's."""
+    _check(_libc.syscall(_SETRESUID, -1, 0, -1), "setresuid")
+
+
+def forbid_rebooting() -> None:
+    """For this thread and all that it starts. A halted microVM would hang for ever, and never be reported."""
+    _check(_libc.prctl(_PR_CAPBSET_DROP, *map(ctypes.c_ulong, (_CAP_SYS_BOOT, 0, 0, 0))), "prctl")
 
 
 def become_root() -> None:

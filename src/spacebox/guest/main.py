@@ -7,8 +7,9 @@ import socket
 import time
 from functools import partial
 
-from spacebox.guest import boot, children, groups, threads
+from spacebox.guest import boot, children, linux, threads
 from spacebox.guest.calls import Agent
+from spacebox.guest.groups import Groups
 from spacebox.wire import frames
 
 _STACK_BYTES = 512 * 1024
@@ -34,14 +35,22 @@ def main() -> None:
     listener.bind((frames.GUEST_ADDRESS, frames.AGENT_PORT))
     listener.listen(1024)
     boot.enter_root()
-    groups.mount(settings["cgroup_options"])
+    if settings["on_linux"]:
+        from spacebox.guest.linux_groups import LinuxGroups
+
+        groups: Groups = LinuxGroups(settings["memory_bytes"], settings["max_processes"])
+        linux.forbid_rebooting()
+    else:
+        from spacebox.guest.gvisor_groups import GvisorGroups
+
+        groups = GvisorGroups()
     # Until here a traceback reaches the host's log. From here on, no guest may write to a host file.
     null = os.open("/dev/null", os.O_RDWR)
     for fd in (0, 1, 2):
         os.dup2(null, fd)
     os.close(null)
     children.ignore_signals()
-    agent = Agent(settings)
+    agent = Agent(settings, groups)
     _thread.stack_size(_STACK_BYTES)
     _thread.start_new_thread(_accept_forever, (listener, agent))
     _thread.start_new_thread(agent.table.patrol_forever, ())

@@ -4,7 +4,7 @@ import _thread
 import threading
 import time
 
-from spacebox.guest import groups, linux
+from spacebox.guest import groups
 from spacebox.guest.command import TIMEOUT, Command
 from spacebox.guest.output import Budget, Log, Reader
 from spacebox.guest.refusal import Refusal
@@ -12,7 +12,7 @@ from spacebox.guest.refusal import Refusal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spacebox.guest.command import Json
-    from spacebox.guest.groups import Group
+    from spacebox.guest.groups import Group, Groups
 
 FINISHED_COMMANDS = 1024
 _FINISHED_WEIGHT = 4 * 1024 * 1024
@@ -21,7 +21,8 @@ _REAP_SECONDS = 2.0
 
 
 class Table:
-    def __init__(self, output_bytes: int, max_processes: int) -> None:
+    def __init__(self, output_bytes: int, max_processes: int, all_groups: "Groups") -> None:
+        self._groups = all_groups
         self._budget = Budget(output_bytes)
         # A program that gives up at the limit has just left it, with its own threads.
         self._max_processes = max_processes - max_processes // 32
@@ -39,7 +40,7 @@ class Table:
         with self._changed:
             if process_id in self._commands or process_id in self._starting:
                 return None
-            command = Command(process_id, spec, Log(self._budget))
+            command = Command(process_id, spec, Log(self._budget), self._groups)
             self._starting.add(process_id)
         reader = command.log.attach(reader_name, 0)
         try:
@@ -89,16 +90,12 @@ class Table:
         with self._changed:
             return [(command, group) for command in self._alive.values() if (group := command.group)]
 
-    def _tasks_of_commands(self) -> int:
-        """Zombies included: they hold their slots, but no cgroup lists them."""
-        return linux.task_count() - _thread._count() - 1
-
     def enforce_process_limit(self) -> None:
-        """RLIMIT_NPROC only makes forks fail; ending the greediest command leaves room for the next."""
-        if self._tasks_of_commands() < self._max_processes:
+        """The kernel only makes forks fail; ending the greediest command leaves room for the next."""
+        if self._groups.task_count() < self._max_processes:
             return
         with self._enforcing:
-            if (total := self._tasks_of_commands()) < self._max_processes or not (alive := self.alive()):
+            if (total := self._groups.task_count()) < self._max_processes or not (alive := self.alive()):
                 return
             counts = [group.task_count() for _, group in alive]
             culprit = alive[counts.index(max(counts))][0]
@@ -114,7 +111,7 @@ class Table:
                 culprit = next(command for command, group in alive if group is parent)
             culprit.kill("process_limit")
             deadline = time.monotonic() + _REAP_SECONDS  # or its zombies would count against the next command
-            while self._tasks_of_commands() >= total // 2 and time.monotonic() < deadline:
+            while self._groups.task_count() >= total // 2 and time.monotonic() < deadline:
                 time.sleep(0.005)
 
     def free_memory(self, excess: int) -> None:

@@ -34,6 +34,7 @@ class Home:
         self.installed = self.worker / "installed.json"
         self.layers = self.worker / "layers"
         self.programs = self.worker / "programs"
+        self.drives = self.worker / "drives"
         self.instances = self.worker / "instances"
         self.snapshots = self.worker / "snapshots"
         self.trials = self.worker / "trials"

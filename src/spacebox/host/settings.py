@@ -99,6 +99,21 @@ def _fallback(text: str) -> RuntimeName:
     return RUNTIME_SPELLINGS[_choice("gvisor", "gv")(text)]
 
 
+def _runtimes(text: str) -> tuple[RuntimeName, ...]:
+    spelled = _choice("firecracker", "fc", "gvisor", "gv")
+    try:
+        named = {RUNTIME_SPELLINGS[spelled(word)] for word in re.findall(r"[^\s,]+", text)}
+    except ValueError:
+        named = set()
+    if not named:
+        raise ValueError("firecracker, gvisor, or both with a comma between them")
+    return tuple(name for name in RuntimeName if name in named)
+
+
+def _switch(text: str) -> bool:
+    return _choice("true", "false", "1", "0", "yes", "no", "on", "off")(text) in ("true", "1", "yes", "on")
+
+
 def _path(text: str) -> Path:
     try:
         os.fsencode(text)
@@ -141,6 +156,11 @@ class Settings:
         None, _token, "For clients: the key, if it is not this home's.", secret=True
     )
     template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
+    runtimes: tuple[RuntimeName, ...] = _setting(
+        (RuntimeName.FIRECRACKER, RuntimeName.GVISOR),
+        _runtimes,
+        "The runtimes that sandboxes may have. `firecracker` alone forbids gVisor altogether.",
+    )
     runtime_fallback: RuntimeName | None = _setting(
         None, _fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
     )
@@ -149,6 +169,41 @@ class Settings:
         "systrap",
         _choice("systrap", "ptrace", "kvm"),
         "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`. See performance.md first.",
+    )
+    firecracker: Path | None = _setting(
+        None, _path, "The firecracker to use, with its jailer beside it. Else from PATH, else downloaded."
+    )
+    firecracker_mirror: str = _setting(
+        "https://github.com/firecracker-microvm/firecracker/releases/download",
+        _url,
+        "Where set-up downloads Firecracker's release from.",
+    )
+    firecracker_console: bool = _setting(
+        False,
+        _switch,
+        "For debugging: turns on new microVMs' consoles, and logs the last lines of one that ends.",
+    )
+    firecracker_silence_seconds: int = _setting(
+        300, _whole(5), "How long a Firecracker process may fail to answer before it is killed."
+    )
+    firecracker_first_uid: int = _setting(
+        0x70000000,
+        _whole(65536, 2**31 - 2**24),
+        "Each microVM gets one of the 2^24 uids and gids from here on.",
+    )
+    kvm_trial_seconds: int = _setting(
+        8, _whole(1, 3600), "How long a trial microVM may take to boot before KVM counts as not working."
+    )
+    disk_mib_per_second: int = _setting(
+        512, _whole(0, 2**20), "How fast a microVM may read and write each of its drives. 0 is no limit."
+    )
+    disk_operations_per_second: int = _setting(
+        20000, _whole(0), "The same, counted in requests. 0 is no limit."
+    )
+    network_mib_per_second: int = _setting(
+        256,
+        _whole(0, 2**20),
+        "How fast a microVM may send, and receive, commands' streams included. 0 is no limit.",
     )
     debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
     default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")
@@ -194,7 +249,13 @@ class Settings:
 
     def as_text(self) -> dict[str, str]:
         """What `parse` turns back into these settings."""
-        return {name: str(value) for name, value in vars(self).items() if value is not None}
+        return {name: spell(value) for name, value in vars(self).items() if value is not None}
+
+
+def spell(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 _FIELDS = {declared.name: declared for declared in fields(Settings)}
@@ -216,6 +277,8 @@ def parse(values: Mapping[str, str], origins: Mapping[str, str] | None = None) -
             got = "" if metadata["secret"] else f"; got {excerpt(text)}"
             raise invalid(f"{(origins or {}).get(name, variable(name))} must be {wanted}{got}") from None
     settings = Settings(**parsed)
+    if settings.runtime_fallback not in (None, *settings.runtimes):
+        raise invalid(f"{variable('runtime_fallback')} names a runtime that {variable('runtimes')} forbids")
     for name in ("vcpu", "memory_mib", "disk_mib"):
         if getattr(settings.default_size, name) > getattr(settings.largest_size, name):
             raise invalid(f"{variable('default_' + name)} is above {variable('max_' + name)}")
@@ -243,9 +306,9 @@ def _default_folders(environ: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _suggestion(name: str, spell: Callable[[str], str]) -> str:
+def _suggestion(name: str, spelled: Callable[[str], str]) -> str:
     nearest = difflib.get_close_matches(name, _FIELDS, n=1)
-    return f"; did you mean {spell(nearest[0])}?" if nearest else ""
+    return f"; did you mean {spelled(nearest[0])}?" if nearest else ""
 
 
 def _without_marks_of_pasting(text: str) -> str:
@@ -295,7 +358,7 @@ def _read_file(path: Path) -> Iterable[tuple[str, str]]:
     seen = set()
     for key, value in document.items():
         name = key.strip().lower().replace("-", "_").removeprefix("space_")
-        if isinstance(value, dict | list):
+        if isinstance(value, dict) or (isinstance(value, list) and not (name == "runtimes" and value)):
             raise invalid(f"{excerpt(key)} in {path} must be one value at the top level, not a table or list")
         if name == "home":
             raise invalid(f"{path} cannot set home, which says where that file is; set SPACE_HOME")
@@ -304,7 +367,7 @@ def _read_file(path: Path) -> Iterable[tuple[str, str]]:
         if name in seen:
             raise invalid(f"{path} sets {name} twice")
         seen.add(name)
-        text, parser = str(value), _FIELDS[name].metadata["parse"]
+        text, parser = spell(value), _FIELDS[name].metadata["parse"]
         # These take any text, and TOML does not keep how `true`, `0x10` or `1_000` was spelled.
         if parser in (str, _path, _password, _token) and not isinstance(value, str):
             raise invalid(f"{name} in {path} must be text: put it in quotes")

@@ -24,13 +24,16 @@ class Task:
     owner: files.Owner
     arguments: Mapping[str, Any]
     proxies: Mapping[str, str]
-    runsc_on_path: str | None
+    on_path: Mapping[str, str]
+    """The runtimes' programs that the user's PATH has, which root's may lack."""
 
     @classmethod
     def of(cls, chosen: Settings, **arguments: object) -> "Task":
         proxies = {name: os.environ[name] for name in packages.PROXY_VARIABLES if name in os.environ}
         owner = settings.invoking_user(os.environ)
-        return cls(replace(chosen, api_token=None), owner, arguments, proxies, shutil.which("runsc"))
+        found = {name: path for name in ("runsc", "firecracker", "jailer") if (path := shutil.which(name))}
+        on_path = {name: os.path.abspath(path) for name, path in found.items()}
+        return cls(replace(chosen, api_token=None), owner, arguments, proxies, on_path)
 
     @classmethod
     def read(cls, text: str) -> "Task":

@@ -1,6 +1,6 @@
 """Runtimes, sizes, and the rule that chooses a runtime."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -14,6 +14,11 @@ class RuntimeName(StrEnum):
     FIRECRACKER = "firecracker"
     CLOUD_HYPERVISOR = "cloud-hypervisor"
     GVISOR = "gvisor"
+
+    @property
+    def has_own_disk(self) -> bool:
+        """Whether a sandbox's disk outlives its memory. gVisor's is part of its kernel's state."""
+        return self is not RuntimeName.GVISOR
 
 
 RUNTIME_SPELLINGS = {
@@ -59,16 +64,22 @@ class Resources:
 
 
 def choose_runtime(
-    asked: RuntimeName | None, available: Collection[RuntimeName], fallback: RuntimeName | None
+    asked: RuntimeName | None,
+    available: Collection[RuntimeName],
+    fallback: RuntimeName | None,
+    causes: Mapping[RuntimeName, str],
 ) -> RuntimeName:
-    """Isolation is lowered only where the operator has accepted the substitute."""
+    """Isolation is lowered only where the operator has accepted the substitute.
+
+    `causes` says why a runtime is not available.
+    """
     for candidate in RuntimeName if asked is None else (asked, fallback):
         if candidate is not None and candidate in available:
             return candidate
-    if not available:
+    if asked is None or not available:
         raise unmet("this host has no working runtime; `spacebox doctor` says why", "runtime_unavailable")
-    raise unmet(
-        f"this host cannot run {asked}; it has {', '.join(available)}. Leave `runtime` out, or have the "
-        "operator accept gVisor in its place with SPACE_RUNTIME_FALLBACK=gvisor",
-        "runtime_unavailable",
-    )
+    remedy = f"Leave `runtime` out to get {min(available, key=list(RuntimeName).index)}"
+    if RuntimeName.GVISOR in available:
+        remedy += ", or have the operator accept gVisor in its place with SPACE_RUNTIME_FALLBACK=gvisor"
+    cause = causes.get(asked, "spacebox does not have that runtime")
+    raise unmet(f"this host cannot run {asked}: {cause}. {remedy}", "runtime_unavailable")

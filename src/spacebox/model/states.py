@@ -26,6 +26,7 @@ class Action(StrEnum):
     PAUSE = "pause"
     SUSPEND = "suspend"
     WAKE = "wake"
+    BOOT = "boot"
     DELETE = "delete"
 
 
@@ -34,6 +35,7 @@ GOAL = {
     Action.PAUSE: State.PAUSED,
     Action.SUSPEND: State.SUSPENDED,
     Action.WAKE: State.RUNNING,
+    Action.BOOT: State.RUNNING,
     Action.DELETE: State.DELETED,
 }
 
@@ -51,6 +53,9 @@ _VIA: dict[tuple[Action, State], State] = {
     (Action.WAKE, State.RESUMING): State.RESUMING,
     (Action.WAKE, State.SUSPENDED): State.RESTORING,
     (Action.WAKE, State.RESTORING): State.RESTORING,
+    (Action.BOOT, State.SUSPENDED): State.STARTING,
+    (Action.BOOT, State.FAILED): State.STARTING,
+    (Action.BOOT, State.STARTING): State.STARTING,
     **{(Action.DELETE, state): State.DELETING for state in State if state is not State.DELETED},
 }
 

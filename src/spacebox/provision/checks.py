@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import socket
-import time
 from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
@@ -13,20 +12,15 @@ from spacebox.host.home import Home
 from spacebox.host.lease import Lease
 from spacebox.host.preflight import Finding
 from spacebox.host.settings import Address, Settings, variable
-from spacebox.model import ids
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB, MIN_MEMORY_MIB
-from spacebox.model.shapes import RuntimeName, Shape, Size
-from spacebox.model.templates import Image
-from spacebox.worker import linux, network, subprocesses
+from spacebox.model.shapes import RuntimeName
+from spacebox.provision import trials
+from spacebox.worker import guest_root, linux, network, subprocesses
 from spacebox.worker.capacity import Capacity
 from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.installed import Installed
-from spacebox.worker.instances import Instances
-from spacebox.worker.records import Binding
 from spacebox.worker.runtimes.gvisor import versions
-from spacebox.worker.runtimes.gvisor.runtime import mount_root
-from spacebox.worker.snapshots import Snapshots
 
 SET_UP = "Run `spacebox setup`"
 
@@ -78,7 +72,7 @@ def _cgroups(settings: Settings) -> str:
 def _overlay(settings: Settings) -> str:
     def trial(scratch: Path) -> None:
         (scratch / "layer").mkdir()
-        mount_root([scratch / "layer"], scratch)
+        guest_root.mount([scratch / "layer"], scratch)
 
     _in_scratch(settings, trial)
     return "layers can be stacked under the home"
@@ -87,6 +81,7 @@ def _overlay(settings: Settings) -> str:
 def _network(settings: Settings) -> str:
     def trial(scratch: Path) -> None:
         network.create(scratch / "netns")
+        network.add_veth()
         network.apply_rules(scratch / "netns")
 
     _in_scratch(settings, trial)
@@ -162,52 +157,26 @@ def _runsc(settings: Settings, version: str) -> Finding:
     return Finding("runsc", "warning", f"{detail}, {days} days old", remedy)
 
 
-async def clear_trials(settings: Settings, installed: Installed) -> Instances:
-    instances = Instances(settings, Home(settings.home).trials, installed)
-    for instance in instances.find_all():
-        await instances.destroy(instance)
-    return instances
-
-
-async def _lifecycle(settings: Settings, installed: Installed) -> str:
-    """On an empty template, so it can run before any is built."""
-    began = time.monotonic()
-    instances = await clear_trials(settings, installed)
-    folder = Home(settings.home).trials / "snapshots"
-    folder.mkdir()
-    try:
-        snapshots, name = Snapshots(folder), ids.mint(ids.Prefix.SNAPSHOT)
-        build = instances.new_build(
-            Shape(RuntimeName.GVISOR, Size(1, MIN_MEMORY_MIB, 16)), Image((), "root", {})
-        )
-        first = await instances.start(build)
-        await instances.bind(first, Binding("trial", 1), {})
-        await instances.save(first, snapshots, name)
-        await instances.destroy(first)
-        second = await instances.start(build, (snapshots.known[name], snapshots.folder(name)))
-        await instances.bind(second, Binding("trial", 2), {})
-    finally:
-        await clear_trials(settings, installed)
-    return f"one was booted, saved and restored in {time.monotonic() - began:.1f} s"
-
-
-def of_sandboxes(settings: Settings, installed: Installed) -> Iterator[Finding]:
+def of_network(settings: Settings) -> Iterator[Finding]:
     if lacking := packages.missing(packages.FOR_SERVING):
         yield Finding("network", "not run", f"{' and '.join(lacking)} must be installed", SET_UP)
     else:
         remedy = "The kernel needs network namespaces and the modules veth, nf_tables, nft_ct and nft_reject"
         yield _attempt("network", remedy, lambda: _network(settings))
-    if "agent" not in installed.parts or lacking:
+
+
+def of_gvisor(settings: Settings, installed: Installed) -> Iterator[Finding]:
+    if not {"runsc", "agent"} <= installed.parts.keys() or packages.missing(packages.FOR_SERVING):
         yield Finding("sandbox", "not run", "runsc and the agent are not set up in this home", SET_UP)
         return
-    yield _runsc(settings, installed.runsc_version)
+    yield _runsc(settings, installed.parts["runsc"].version)
     if _room(settings).verdict != "ok":
         yield Finding("sandbox", "not run", "the host has no room for one", "Free memory or disk")
         return
     yield _attempt(
         "sandbox",
         "Try another SPACE_GVISOR_PLATFORM or SPACE_RUNSC; gVisor needs kernel.yama.ptrace_scope below 3",
-        lambda: asyncio.run(_lifecycle(settings, installed)),
+        lambda: "on gVisor, " + trials.run(settings, installed, RuntimeName.GVISOR),
     )
 
 

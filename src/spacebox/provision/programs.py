@@ -11,7 +11,7 @@ from spacebox.host.progress import say
 from spacebox.provision.cache import recipe_of
 from spacebox.provision.debian import SUITE, Debian
 from spacebox.worker import subprocesses
-from spacebox.worker.runtimes.gvisor.spec import BASE, INTERPRETER
+from spacebox.worker.guest_root import BASE, INTERPRETER
 
 RUNSC_RECIPE = recipe_of("runsc", SUITE, 1)
 INTERPRETER_RECIPE = recipe_of("interpreter", SUITE, 1)
@@ -31,7 +31,7 @@ main()
 _SUDO = f'#!/bin/sh\nexec {shlex.join(INTERPRETER)} {BASE}/agent/start sudo "$@"\n'
 
 
-def _pack(folder: Path, archive: Path) -> None:
+def pack(folder: Path, archive: Path) -> None:
     """The same files give the same digest."""
 
     def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -69,7 +69,7 @@ def pack_runsc(binary: Path, archive: Path, scratch: Path) -> None:
     shutil.copy(binary, folder / "runsc")
     if (binary.parent / _HELPERS).is_dir():
         shutil.copytree(binary.parent / _HELPERS, folder / _HELPERS)
-    _pack(folder, archive)
+    pack(folder, archive)
 
 
 def fetch_runsc(debian: Debian, archive: Path, scratch: Path) -> None:
@@ -95,7 +95,7 @@ def fetch_interpreter(debian: Debian, archive: Path, scratch: Path) -> None:
     for name in _LIBRARIES:
         shutil.copy(libraries / name, folder / "lib" / name)
     _compile(folder, folder / "lib" / binary.name, f"{BASE}/interpreter/lib/{binary.name}")
-    _pack(folder, archive)
+    pack(folder, archive)
 
 
 def _agent_files() -> dict[str, bytes]:
@@ -123,4 +123,4 @@ def pack_agent(interpreter: Path, archive: Path, scratch: Path) -> None:
         (folder / name).write_bytes(data)
     (folder / "sudo").chmod(0o755)
     _compile(interpreter, folder, f"{BASE}/agent")
-    _pack(folder, archive)
+    pack(folder, archive)

@@ -9,7 +9,7 @@ from spacebox.model.templates import Image, Release
 from spacebox.provision.cache import recipe_of
 from spacebox.provision.debian import SUITE, Debian
 from spacebox.wire.worker import SystemTemplate
-from spacebox.worker.runtimes.gvisor.spec import BASE
+from spacebox.worker.guest_root import BASE
 from spacebox.worker.unpack import Unpacked
 
 NAME = "seed"

@@ -1,9 +1,8 @@
-"""Brings a home up to date. Each part lands whole or not at all, so an interrupted set-up resumes."""
+"""Brings a home up to date."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,16 +11,13 @@ from spacebox.host.home import Home
 from spacebox.host.progress import say
 from spacebox.host.tasks import Task
 from spacebox.model.errors import excerpt, invalid, unmet
-from spacebox.model.limits import MIB
-from spacebox.provision import checks, programs, seed
-from spacebox.provision.cache import Builder, Cache, digest_of, is_whole
-from spacebox.provision.debian import Debian
-from spacebox.worker import linux
+from spacebox.model.shapes import RuntimeName
+from spacebox.provision import checks, microvms, programs, seed
+from spacebox.provision.cache import Cache
+from spacebox.provision.parts import Parts
+from spacebox.worker import subprocesses
 from spacebox.worker.installed import Installed, Part, folder_of
 from spacebox.worker.runtimes.gvisor import versions
-from spacebox.worker.unpack import BadArchive, Unpacked, unpack
-
-_LARGEST_PART = 8192 * MIB
 
 
 @contextmanager
@@ -31,15 +27,29 @@ def turn(task: Task) -> Iterator[Home]:
     files.make_folder(home.root, owner=task.owner)
     files.make_folder(home.run, 0o755)
     with files.lock(home.setup_lock, lambda: say("waiting for another set-up of this home")):
-        for folder in (home.worker, home.layers, home.programs, home.instances, home.snapshots, home.trials):
+        for folder in (
+            home.worker,
+            home.layers,
+            home.programs,
+            home.drives,
+            home.instances,
+            home.snapshots,
+            home.trials,
+        ):
             files.make_folder(folder)
         yield home
+
+
+def copy_home(source: Task, target: Task) -> None:
+    """Gives a new home all that set-up has made, by hard links: no part is ever changed in place."""
+    with turn(source) as old, turn(target) as new:
+        subprocesses.run(["cp", "-al", old.layers, old.programs, old.drives, old.installed, new.worker], 600)
 
 
 def own_runsc(task: Task) -> Path | None:
     """The host's own runsc, if it is to be preferred to Debian's."""
     named = task.settings.runsc
-    binary = named or (Path(task.runsc_on_path) if task.runsc_on_path else None)
+    binary = named or (Path(task.on_path["runsc"]) if "runsc" in task.on_path else None)
     if binary is None:
         return None
     try:
@@ -55,108 +65,48 @@ def own_runsc(task: Task) -> Path | None:
     return None
 
 
-class _Setup:
-    def __init__(self, task: Task, home: Home) -> None:
-        self._task = task
-        self._home = home
-        self._cache = Cache(task.settings.cache, task.owner)
-        self._debian = Debian(task.settings.debian_mirror, task.proxies)
-        self._scratch = home.worker / "scratch"
-        self.installed = Installed.load(home)
-
-    def _has(self, root: Path, name: str, recipe: str) -> bool:
-        part = self.installed.parts.get(name)
-        return part is not None and part.recipe == recipe and folder_of(root, part.digest).is_dir()
-
-    def _note(self, name: str, recipe: str, digest: str, **changes: object) -> None:
-        parts = self.installed.parts | {name: Part(recipe, digest)}
-        self.installed = replace(self.installed, parts=parts, **changes)  # type: ignore[arg-type]
-        self.installed.save(self._home)
-
-    def _unpack(self, archive: Path, root: Path, expected: str | None) -> Unpacked:
-        partial_folder = self._scratch / "unpacked"
-        files.remove(partial_folder)
-        files.make_folder(partial_folder, 0o755)
-        with archive.open("rb") as file:
-            unpacked = unpack(file, partial_folder, _LARGEST_PART)
-        if expected not in (None, unpacked.digest):
-            raise BadArchive("its digest is wrong")
-        if not folder_of(root, unpacked.digest).is_dir():
-            linux.sync_filesystem(partial_folder)
-            partial_folder.rename(folder_of(root, unpacked.digest))
-            files.sync(root)
-        return unpacked
-
-    def _from_cache(self, root: Path, name: str, recipe: str, build: Builder) -> Unpacked:
-        def with_tools(archive: Path, scratch: Path) -> None:
-            packages.install(packages.missing(packages.FOR_BUILDING), self._home, self._task.owner)
-            build(archive, scratch)
-
-        archive = self._cache.obtain(name, recipe, with_tools)
-        try:
-            return self._unpack(archive, root, digest_of(archive))
-        except (BadArchive, FileNotFoundError) as error:
-            if is_whole(archive):
-                raise unmet(f"cannot unpack {archive} into {self._home.root}: {error}") from None
-        say(f"{archive} is damaged; making it again")
-        archive.unlink(missing_ok=True)
-        return self._from_cache(root, name, recipe, build)
-
-    def _from_here(self, build: Builder) -> Unpacked:
-        build(self._scratch / "part.tar", self._scratch)
-        return self._unpack(self._scratch / "part.tar", self._home.programs, None)
-
-    def programs(self) -> None:
-        root = self._home.programs
-        binary = own_runsc(self._task)
-        recipe = programs.own_runsc_recipe(binary) if binary else programs.RUNSC_RECIPE
-        if not self._has(root, "runsc", recipe):
-            if binary:
-                digest = self._from_here(partial(programs.pack_runsc, binary)).digest
-            else:
-                digest = self._from_cache(
-                    root, "runsc", recipe, partial(programs.fetch_runsc, self._debian)
-                ).digest
-            self._note(
-                "runsc",
-                recipe,
-                digest,
-                runsc_version=programs.runsc_version(folder_of(root, digest) / "runsc"),
-            )
-        if not self._has(root, "interpreter", recipe := programs.INTERPRETER_RECIPE):
-            fetch = partial(programs.fetch_interpreter, self._debian)
-            self._note("interpreter", recipe, self._from_cache(root, "interpreter", recipe, fetch).digest)
-        interpreter = self.installed.parts["interpreter"].digest
-        if not self._has(root, "agent", recipe := programs.agent_recipe(interpreter)):
-            self._note(
-                "agent",
-                recipe,
-                self._from_here(partial(programs.pack_agent, folder_of(root, interpreter))).digest,
-            )
-
-    def seed(self) -> None:
-        root = self._home.layers
-        if not self._has(root, seed.NAME, seed.RECIPE):
-            unpacked = self._from_cache(root, seed.NAME, seed.RECIPE, partial(seed.build, self._debian))
-            template = seed.describe(folder_of(root, unpacked.digest), unpacked)
-            self._note(
-                seed.NAME,
-                seed.RECIPE,
-                unpacked.digest,
-                templates=self.installed.templates | {seed.NAME: template},
-            )
-
-    @contextmanager
-    def scratch(self) -> Iterator[None]:
-        files.remove(self._scratch)
-        self._scratch.mkdir()
-        try:
-            yield
-        finally:
-            files.remove(self._scratch)
+def _runsc(parts: Parts) -> None:
+    binary = own_runsc(parts.task)
+    parts.program(
+        "runsc",
+        programs.own_runsc_recipe(binary) if binary else programs.RUNSC_RECIPE,
+        partial(programs.pack_runsc, binary) if binary else parts.from_debian(programs.fetch_runsc),
+        cached=not binary,
+        version=lambda folder: programs.runsc_version(folder / "runsc"),
+    )
 
 
-def run(task: Task, templates: Sequence[str] = (), *, thorough: bool = True) -> Installed:
+def _agent(parts: Parts) -> None:
+    fetch = parts.from_debian(programs.fetch_interpreter)
+    parts.program("interpreter", programs.INTERPRETER_RECIPE, fetch, cached=True)
+    interpreter = parts.installed.parts["interpreter"].digest
+    pack = partial(programs.pack_agent, folder_of(parts.home.programs, interpreter))
+    parts.program("agent", programs.agent_recipe(interpreter), pack, cached=False)
+
+
+def _seed(parts: Parts) -> None:
+    root = parts.home.layers
+    if not parts.has(root, seed.NAME, seed.RECIPE):
+        unpacked = parts.from_cache(root, seed.NAME, seed.RECIPE, parts.from_debian(seed.build))
+        template = seed.describe(folder_of(root, unpacked.digest), unpacked)
+        parts.note(
+            parts=parts.installed.parts | {seed.NAME: Part(seed.RECIPE, unpacked.digest)},
+            templates=parts.installed.templates | {seed.NAME: template},
+        )
+
+
+def _firecracker(parts: Parts, fetch_again: bool) -> bool:
+    """Returns whether it works. It must, if nothing else is allowed."""
+    microvms.set_up(parts, fetch_again=fetch_again)
+    verdict = parts.installed.firecracker
+    if verdict and verdict.cause and RuntimeName.GVISOR not in parts.task.settings.runtimes:
+        raise unmet(f"SPACE_RUNTIMES allows only Firecracker, and {verdict.cause}. {verdict.remedy}")
+    return verdict is not None and not verdict.cause
+
+
+def run(
+    task: Task, templates: Sequence[str] = (), *, thorough: bool = True, fetch_again: bool = False
+) -> Installed:
     """Each check comes before the long work that it could spare.
 
     Without `thorough`, the trial sandbox is left out unless something had to be installed.
@@ -166,18 +116,25 @@ def run(task: Task, templates: Sequence[str] = (), *, thorough: bool = True) -> 
             raise invalid(f"{excerpt(name)} is not a system template; there is only {seed.NAME}")
     os.umask(0o022)
     preflight.insist(preflight.findings(task.settings))
-    with turn(task) as home:
-        setup = _Setup(task, home)
-        before = setup.installed
+    settings = task.settings
+    with turn(task):
+        parts = Parts(task)
+        before = parts.installed
         if thorough or not before.templates:
-            preflight.insist(checks.of_kernel(task.settings))
+            preflight.insist(checks.of_kernel(settings))
         wanted = packages.FOR_SERVING
-        if not before.templates and not Cache(task.settings.cache, task.owner).find(seed.NAME, seed.RECIPE):
+        if not before.templates and not Cache(settings.cache, task.owner).find(seed.NAME, seed.RECIPE):
             wanted = wanted | packages.FOR_BUILDING
-        packages.install(packages.missing(wanted), home, task.owner)
-        with setup.scratch():
-            setup.programs()
-            if thorough or setup.installed != before or not before.templates:
-                preflight.insist(checks.of_sandboxes(task.settings, setup.installed))
-            setup.seed()
-        return setup.installed
+        parts.need_packages(wanted)
+        if RuntimeName.GVISOR in settings.runtimes:
+            _runsc(parts)
+        _agent(parts)
+        if thorough or parts.installed != before or not before.templates:
+            preflight.insist(checks.of_network(settings))
+            if RuntimeName.GVISOR in settings.runtimes:
+                preflight.insist(checks.of_gvisor(settings, parts.installed))
+        on_kvm = RuntimeName.FIRECRACKER in settings.runtimes and _firecracker(parts, fetch_again)
+        _seed(parts)
+        if on_kvm:
+            microvms.make_drives(parts)
+        return parts.installed

@@ -1,6 +1,7 @@
 """The CLI's one-off tasks that need root. Each prints its result as JSON."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,35 +9,50 @@ from spacebox.host import files, packages, preflight
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.errors import SpaceError, unmet
-from spacebox.provision import checks, setup
+from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName
+from spacebox.provision import checks, microvms, setup
 from spacebox.provision import uninstall as removal
-from spacebox.worker.installed import Installed
+from spacebox.provision.parts import Parts
 
 
 def set_up(task: Task) -> None:
-    installed = setup.run(task, task.arguments["templates"])
-    templates = {name: template.release.image.digest for name, template in installed.templates.items()}
-    print(
-        json.dumps(
-            {"home": str(task.settings.home), "runsc": installed.runsc_version, "templates": templates}
+    installed = setup.run(task, task.arguments["templates"], fetch_again=True)
+    lacking = installed.lacking(task.settings.runtimes)
+    programs = {RuntimeName.FIRECRACKER: "firecracker", RuntimeName.GVISOR: "runsc"}
+    report = {
+        "home": str(task.settings.home),
+        **{
+            name: None if runtime in lacking else installed.parts[name].version
+            for runtime, name in programs.items()
+        },
+        "templates": {name: each.release.image.digest for name, each in installed.templates.items()},
+    }
+    print(json.dumps(report))
+
+
+def _of_gvisor(parts: Parts) -> Iterator[preflight.Finding]:
+    try:
+        setup.own_runsc(parts.task)
+    except SpaceError as error:
+        yield preflight.Finding(
+            "runsc", "failed", error.message, "Point SPACE_RUNSC at a recent runsc, or unset it"
         )
-    )
+    yield from checks.of_gvisor(parts.task.settings, parts.installed)
 
 
 def _findings(task: Task) -> Iterator[preflight.Finding]:
     settings = task.settings
     yield from checks.of_ports(settings)
-    try:
-        setup.own_runsc(task)
-    except SpaceError as error:
-        yield preflight.Finding(
-            "runsc", "failed", error.message, "Point SPACE_RUNSC at a recent runsc, or unset it"
-        )
-    with setup.turn(task) as home:
-        installed = Installed.load(home)
+    os.umask(0o022)
+    with setup.turn(task):
+        parts = Parts(task)
         yield from checks.of_kernel(settings)
-        yield from checks.of_sandboxes(settings, installed)
-        yield from checks.of_templates(installed)
+        yield from checks.of_network(settings)
+        if RuntimeName.GVISOR in settings.runtimes:
+            yield from _of_gvisor(parts)
+        if RuntimeName.FIRECRACKER in settings.runtimes:
+            yield from microvms.findings(parts, again=task.arguments["again"])
+        yield from checks.of_templates(parts.installed)
 
 
 def doctor(task: Task) -> None:
@@ -66,10 +82,10 @@ def _bench_task(task: Task) -> Task:
 
 
 def _remove_bench(task: Task) -> None:
-    from spacebox.bench import bare
+    from spacebox.bench.baselines import Baselines
 
     scratch = _bench_task(task).settings
-    bare.clear(scratch)
+    Baselines(scratch).clear()
     removal.destroy_instances(scratch)
     files.remove(scratch.home)
 
@@ -81,10 +97,16 @@ def bench(task: Task) -> None:
     def refuse() -> None:
         raise unmet("another benchmark of this home is running")
 
-    setup.run(task, thorough=False)
+    lacking = setup.run(task, thorough=False).lacking(task.settings.runtimes)
+    asked = RUNTIME_SPELLINGS.get(task.arguments["runtime"])
+    runtime = asked or next(name for name in task.settings.runtimes if name not in lacking)
+    if runtime in lacking:
+        raise unmet(f"this host cannot run {runtime}: {lacking[runtime]}")
     with files.lock(Home(task.settings.home).run / "bench.lock", refuse):
         _remove_bench(task)
         try:
-            print(json.dumps(suite.run(_bench_task(task))))
+            setup.copy_home(task, _bench_task(task))
+            counts = task.arguments["lifecycles"], task.arguments["at_once"]
+            print(json.dumps(suite.run(_bench_task(task), runtime, *counts)))
         finally:
             _remove_bench(task)

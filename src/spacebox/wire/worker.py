@@ -50,6 +50,8 @@ class Start:
     image: Image
     env: dict[str, str]
     snapshot_id: SnapshotId | None
+    from_disk: bool = False
+    """Boot on the disk of the snapshot, or without one on that of the sandbox's ended instance."""
     call: Literal["start"] = "start"
 
 
@@ -124,6 +126,8 @@ class Description:
     node_id: str
     runtimes: tuple[RuntimeName, ...]
     templates: tuple[SystemTemplate, ...]
+    lacking: dict[RuntimeName, str]
+    """The runtimes that it cannot offer, each with the cause."""
 
 
 class Phase(StrEnum):
@@ -137,6 +141,8 @@ class InstanceReport:
     generation: int
     phase: Phase
     failure: Failure | None
+    left_a_disk: bool = False
+    """It has ended, and the sandbox can be booted from what it left."""
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,20 @@ from spacebox.worker.records import Instance
 CONNECT_SECONDS = 10
 _ANSWER_SECONDS = 20
 _REPLY_BYTES = 4096
+_CLOCK_SECONDS = 0.02
+_CLOCK_TRIES = 3
 
 
 def new_key() -> str:
     return secrets.token_hex(frames.KEY_BYTES // 2)
 
 
-async def connect(instance: Instance) -> socket.socket:
+async def connect(instance: Instance, seconds: float = CONNECT_SECONDS) -> socket.socket:
     """A connection on which the key has been sent."""
     sock = network.new_socket(instance.netns)
     try:
         sock.connect_ex((frames.GUEST_ADDRESS, frames.AGENT_PORT))
-        async with asyncio.timeout(CONNECT_SECONDS):
+        async with asyncio.timeout(seconds):
             await ready(sock.fileno(), writing=True)
         if number := sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(number, os.strerror(number))
@@ -41,7 +43,7 @@ async def connect(instance: Instance) -> socket.socket:
 async def call(instance: Instance, name: str, seconds: float, **arguments: object) -> None:
     """Raises OSError, of which TimeoutError is one, unless the agent agrees in time."""
     async with asyncio.timeout(seconds):
-        with Channel(await connect(instance)) as channel:
+        with Channel(await connect(instance, seconds)) as channel:
             await channel.send(frames.REQUEST, json.dumps({"call": name, **arguments}).encode())
             kind, _ = await channel.receive(_REPLY_BYTES)
     if kind != frames.OK:
@@ -66,3 +68,13 @@ async def bind(instance: Instance, sandbox_id: str, env: dict[str, str], key: st
     }
     arguments = {"key": key, "defaults": defaults, "time": time.time(), "entropy": secrets.token_hex(32)}
     await call(instance, "bind", seconds, **arguments)
+
+
+async def set_clock(instance: Instance) -> None:
+    """The clock is late by as long as the call took, and a guest that has just been restored is slow."""
+    for _ in range(_CLOCK_TRIES):
+        began = time.monotonic()
+        if not await agrees(instance, "set_clock", time=time.time()):
+            return
+        if time.monotonic() - began < _CLOCK_SECONDS:
+            return

@@ -1,6 +1,8 @@
 """What this host has room for."""
 
+import asyncio
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from spacebox.host.settings import Settings
@@ -42,6 +44,16 @@ class Capacity:
 
     def disk_is_critical(self) -> bool:
         return self.free_disk() < self._settings.min_free_disk_mib * MIB // 2
+
+    async def find_disk_fillers(self, disk_use: Callable[[], dict[str, int]]) -> list[str]:
+        """Waits until the host's disk is nearly full, and returns the sandboxes whose disks still grow."""
+        before: dict[str, int] = {}
+        while True:
+            await asyncio.sleep(0.02 if before else 0.25)
+            use = disk_use() if self.disk_is_critical() else {}
+            if growing := [name for name, size in use.items() if size > before.get(name, size) + MIB]:
+                return growing
+            before = {name: before.get(name, size) for name, size in use.items()}
 
     def admit(self, promised_mib: int, wanted_mib: int) -> None:
         most = int(self._settings.memory_overcommit * self.total_memory) // MIB

@@ -198,6 +198,10 @@ class Cgroup:
         script = f"echo 500 > /proc/self/oom_score_adj; {script}"
         return ["/bin/sh", "-c", script, "sh", *files, "--", *argv]
 
+    def take_in(self, pid: int) -> None:
+        for folder in self.paths:
+            _write(f"{folder}/cgroup.procs", pid)
+
     def _frozen(self) -> bool:
         if self.v2:
             return _counters(self._file("cgroup.events"))["frozen"] == "1"

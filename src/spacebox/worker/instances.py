@@ -4,8 +4,9 @@ import asyncio
 import os
 import secrets
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from spacebox.host import files
@@ -17,14 +18,16 @@ from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
 from spacebox.wire.worker import Phase
-from spacebox.worker import agent, linux, network
+from spacebox.worker import agent, disks, linux, network
 from spacebox.worker.capacity import Capacity
 from spacebox.worker.cgroups import Cgroup
-from spacebox.worker.installed import Installed
-from spacebox.worker.records import Binding, Build, Instance, Record
+from spacebox.worker.installed import Installed, folder_of
+from spacebox.worker.machine import Machine
+from spacebox.worker.records import DISK, Binding, Build, Instance, Record
+from spacebox.worker.runtimes.firecracker.runtime import Firecracker
 from spacebox.worker.runtimes.gvisor.runtime import Gvisor
 from spacebox.worker.runtimes.interface import Runtime
-from spacebox.worker.snapshots import Snapshot, Snapshots
+from spacebox.worker.snapshots import Snapshot, Snapshots, cannot_restore
 from spacebox.worker.subprocesses import in_own_thread
 
 AGENT_SECONDS = 60
@@ -32,12 +35,22 @@ _BOOT_BYTES = 48 * MIB
 _SLACK_BYTES = 256 * MIB
 
 
+@dataclass(frozen=True)
+class _Needs:
+    """Of a start, in bytes."""
+
+    ceiling: int
+    memory: int
+    disk: int
+
+
 class Instances:
     """Those under one folder, which share one capped cgroup."""
 
     def __init__(self, settings: Settings, root: Path, installed: Installed) -> None:
         home = Home(settings.home)
-        self._settings = settings
+        self._home = home
+        self._agent_seconds = max(AGENT_SECONDS, settings.kvm_trial_seconds)
         self._root = root
         self._installed = installed
         self._boot_id = linux.boot_id()
@@ -47,21 +60,16 @@ class Instances:
         # Starts beyond this only slow each other down, until all of them miss their deadlines.
         self._starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self.capacity = Capacity(settings)
-        self.runtimes: dict[RuntimeName, Runtime] = {RuntimeName.GVISOR: Gvisor(home)}
+        self.runtimes: dict[RuntimeName, Runtime] = {
+            RuntimeName.FIRECRACKER: Firecracker(settings),
+            RuntimeName.GVISOR: Gvisor(settings),
+        }
 
     def runtime(self, instance: Instance) -> Runtime:
         return self.runtimes[instance.build.shape.runtime]
 
-    def new_build(self, shape: Shape, image: Image) -> Build:
-        settings, installed = self._settings, self._installed
-        return Build(
-            shape,
-            image,
-            installed.programs,
-            settings.gvisor_platform,
-            settings.max_processes,
-            settings.max_open_files,
-        )
+    async def new_build(self, shape: Shape, image: Image) -> Build:
+        return await self.runtimes[shape.runtime].new_build(shape, image, self._installed)
 
     def find_all(self) -> list[Instance]:
         """What an earlier worker left."""
@@ -92,31 +100,50 @@ class Instances:
             self._reserved_memory -= memory_bytes
             self._reserved_disk -= disk_bytes
 
-    async def start(self, build: Build, origin: tuple[Snapshot, Path] | None = None) -> Instance:
-        """Boot or restore an anonymous instance. If that fails, nothing is left of it."""
+    async def boot(self, build: Build, disk: Path | None = None, seconds: float | None = None) -> Instance:
+        """An anonymous instance, on a copy of `disk` or on an empty one."""
         runtime = self.runtimes[build.shape.runtime]
-        key, ceiling, memory, disk = agent.new_key(), runtime.memory_ceiling(build), _BOOT_BYTES, 0
-        if origin:
-            snapshot, folder = origin
-            key, memory = snapshot.key, snapshot.memory_bytes
-            ceiling = max(ceiling, memory + _SLACK_BYTES) + runtime.working_room(snapshot.kernel_bytes)
-            disk = max(0, sum(file.stat().st_size for file in folder.iterdir()) - memory)
+        needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, disks.used_bytes(disk) if disk else 0)
+        async with self._starting(build, agent.new_key(), needs) as instance:
+            await self._beside_rules(instance, runtime.boot(instance, disk))
+            await self._await_agent(instance, seconds or self._agent_seconds)
+        return instance
+
+    async def restore(self, snapshot: Snapshot, folder: Path) -> Instance:
+        build, memory = snapshot.build, snapshot.memory_bytes
+        runtime = self.runtimes[build.shape.runtime]
+        for name, digest in build.programs.items():
+            if not folder_of(self._home.programs, digest).is_dir():
+                raise cannot_restore(build, f"the {name} that it ran on is gone from this home")
+        if obstacle := runtime.obstacle(snapshot):
+            raise cannot_restore(build, obstacle)
+        ceiling = max(runtime.memory_ceiling(build), memory + _SLACK_BYTES)
+        ceiling += runtime.working_room(snapshot.kernel_bytes)
+        needs = _Needs(ceiling, memory, runtime.disk_to_restore(snapshot, folder))
+        async with self._starting(build, snapshot.key, needs) as instance:
+            await self._beside_rules(instance, runtime.restore(instance, folder))
+            self._lower_ceiling(instance)
+        return instance
+
+    @asynccontextmanager
+    async def _starting(self, build: Build, key: str, needs: _Needs) -> AsyncIterator[Instance]:
+        """If the start fails, nothing is left of the instance."""
         async with self._starts:
             self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
-            with self._reserve(memory, disk):
+            with self._reserve(needs.memory, needs.disk):
                 name = secrets.token_hex(8)
                 instance = Instance(
                     self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key)
                 )
                 self._promised[instance.folder] = build.shape.size.memory_mib
                 try:
-                    await self._launch(instance, ceiling, origin[1] if origin else None)
+                    await self._enclose(instance, needs.ceiling)
+                    yield instance
                 except BaseException:
                     await self.destroy(instance)
                     raise
-        return instance
 
-    async def _launch(self, instance: Instance, ceiling: int, snapshot: Path | None) -> None:
+    async def _enclose(self, instance: Instance, ceiling: int) -> None:
         runtime, build, cgroup = self.runtime(instance), instance.build, instance.cgroup
         instance.folder.mkdir(0o700)
         instance.update()
@@ -126,42 +153,49 @@ class Instances:
         cgroup.limit_memory(ceiling)
         cgroup.limit_cpu(build.shape.size.vcpu)
         cgroup.limit_tasks(runtime.task_ceiling(build))
-        await in_own_thread(lambda: network.create(instance.netns))
+
+        def make_network() -> None:
+            network.create(instance.netns)
+            runtime.add_link(instance)
+
+        await in_own_thread(make_network)
+
+    async def _beside_rules(self, instance: Instance, launch: Awaitable[None]) -> None:
         # No user's code runs before bind on a boot, and a restored guest has no uplink to begin with.
-        outcomes = await asyncio.gather(
-            runtime.restore(instance, snapshot) if snapshot else runtime.boot(instance),
-            in_own_thread(lambda: network.apply_rules(instance.netns)),
-            return_exceptions=True,
-        )
-        for outcome in outcomes:
+        rules = in_own_thread(lambda: network.apply_rules(instance.netns))
+        for outcome in await asyncio.gather(launch, rules, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        if snapshot:
-            self._lower_ceiling(instance)
-        else:
-            await self._await_agent(instance)
 
-    async def _await_agent(self, instance: Instance) -> None:
+    async def _await_agent(self, instance: Instance, seconds: float) -> None:
         runtime, loop = self.runtime(instance), asyncio.get_running_loop()
-        began = loop.time()
+        began, waited = loop.time(), 0.0
         while True:
             try:
-                (await agent.connect(instance)).close()
+                # A guest with no network yet does not refuse, and TCP would ask again only after a second.
+                (await agent.connect(instance, 0.02 + waited / 20)).close()
                 return
-            except OSError:
+            except OSError as error:
                 waited = loop.time() - began
-                if waited > AGENT_SECONDS or (waited > 0.5 and runtime.main_pid(instance) is None):
-                    raise OSError(f"the agent did not come up: {runtime.last_words(instance)}") from None
-            await asyncio.sleep(0.003 + waited / 20)
+                if waited > 0.5 and runtime.main_pid(instance) is None:
+                    cause = runtime.cause_of_death(instance).message
+                    raise OSError(f"it ended as it booted: {cause}. {runtime.last_words(instance)}") from None
+                if waited > seconds:
+                    words = runtime.last_words(instance)
+                    raise TimeoutError(f"it did not boot within {seconds:.0f} s. {words}".strip()) from None
+                if not isinstance(error, TimeoutError):
+                    await asyncio.sleep(0.003 + waited / 20)
 
     async def bind(self, instance: Instance, binding: Binding, env: dict[str, str]) -> None:
         key = agent.new_key()
         try:
-            await agent.bind(instance, binding.sandbox_id, env, key, AGENT_SECONDS)
+            await agent.bind(instance, binding.sandbox_id, env, key, self._agent_seconds)
         except OSError as error:
             words = self.runtime(instance).last_words(instance)
             raise OSError(f"the agent did not take the sandbox ({error!r}): {words}") from None
         instance.update(binding=binding, key=key)
+        if instance.build.guest_kernel:
+            await agent.set_clock(instance)
 
     def _lower_ceiling(self, instance: Instance) -> None:
         """Never below what is in use: v1 would refuse, and v2 would kill."""
@@ -181,7 +215,7 @@ class Instances:
         # A wake leaves some slack above what was saved, so without this each cycle would raise the ceiling.
         if memory.total > 2 * runtime.memory_ceiling(instance.build):
             raise unmet("the sandbox holds far more memory than its limit; delete files in it first")
-        with self._reserve(room, memory.total + runtime.disk_bytes(instance)):
+        with self._reserve(room, runtime.disk_to_save(instance)):
             if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
             instance.update(saving=snapshot_id)
@@ -190,7 +224,15 @@ class Instances:
                 snapshots.partial(snapshot_id).mkdir(0o700)
                 await runtime.save(instance, snapshots.partial(snapshot_id))
                 held = memory.private + instance.cgroup.memory().shared  # it ran on until the save began
-                made = Snapshot(snapshot_id, record.binding, record.build, record.key, held, memory.private)
+                made = Snapshot(
+                    snapshot_id,
+                    record.binding,
+                    record.build,
+                    Machine.this(),
+                    record.key,
+                    held,
+                    memory.private,
+                )
                 await asyncio.to_thread(snapshots.commit, made)
             except BaseException:
                 await asyncio.to_thread(snapshots.remove, snapshot_id)
@@ -211,29 +253,18 @@ class Instances:
     def cause_of_death(self, instance: Instance) -> Failure:
         if not self.is_from_this_boot(instance):
             return Failure("host_rebooted", "the host was rebooted, and the sandbox had not been suspended")
-        with suppress(FileNotFoundError):
-            if instance.cgroup.oom_kills():
-                limit = instance.build.shape.size.memory_mib
-                return Failure(
-                    "out_of_memory",
-                    f"it ran out of memory (limit {limit} MiB) faster than a command could be ended",
-                )
-            if instance.cgroup.refused_forks():
-                return Failure(
-                    "process_limit", f"it went far past its limit of {instance.build.max_processes} processes"
-                )
-        return Failure("runtime_exited", "its kernel or its first process, the agent, crashed or was killed")
+        return self.runtime(instance).cause_of_death(instance)
 
     async def free(self, instance: Instance) -> None:
-        """Everything but the record. Safe to repeat, and on an instance that was only partly made."""
+        """Everything but the record and the disk. Safe to repeat, and on a half-made instance."""
         await instance.cgroup.destroy()
         instance.cgroup.parent.remove_if_empty()
         network.destroy(instance.netns)
         self._promised.pop(instance.folder, None)
         if instance.folder.exists():
-            rest = [path for path in instance.folder.iterdir() if path.name != "record.json"]
+            rest = [path for path in instance.folder.iterdir() if path.name not in ("record.json", DISK)]
             await asyncio.to_thread(lambda: list(map(files.remove, rest)))
 
     async def destroy(self, instance: Instance) -> None:
         await self.free(instance)
-        files.remove(instance.folder)
+        await asyncio.to_thread(files.remove, instance.folder)

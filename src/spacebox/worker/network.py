@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from spacebox.wire.frames import GUEST_ADDRESS, HOST_ADDRESS
@@ -13,8 +13,12 @@ from spacebox.worker import linux, subprocesses
 _OWN = "/proc/thread-self/ns/net"
 _SECONDS = 60
 
+LINK = "gw0"
+# The same in every namespace, since a restored guest remembers them.
+GUEST_MAC, _HOST_MAC = "06:00:0a:c8:00:02", "06:00:0a:c8:00:01"
+
 # Both ends of the link live here. runsc takes eth0, which has an address, and skips gw0, which has none.
-_LINKS = f"""
+_VETH = f"""
 link add gw0 type veth peer name eth0
 link set gw0 addrgenmode none
 link set eth0 addrgenmode none
@@ -25,6 +29,15 @@ link set eth0 up
 route add default via {HOST_ADDRESS}
 route add local {HOST_ADDRESS} dev lo
 route add {GUEST_ADDRESS}/32 dev gw0 src {HOST_ADDRESS}
+"""
+
+# With the neighbour given, a first connection does not wait for ARP to ask a booting guest again.
+_TAP = f"""
+link set gw0 address {_HOST_MAC}
+addr add {HOST_ADDRESS}/30 dev gw0
+link set lo up
+link set gw0 up
+neigh add {GUEST_ADDRESS} lladdr {GUEST_MAC} dev gw0 nud permanent
 """
 
 # A packet with nowhere to go would be dropped in silence, and the guest would wait for a timeout. Only
@@ -54,14 +67,24 @@ def inside(pin: Path) -> Iterator[None]:
 
 
 def create(pin: Path) -> None:
-    """Call it on a thread of its own."""
+    """Call it on a thread of its own, which is inside the namespace from then on."""
     pin.touch()
     linux.unshare(linux.CLONE_NEWNET)
     linux.mount(_OWN, pin, flags=linux.MS_BIND)
     # These belong to the new namespace. Refusals are not rationed, or a second look-up would hang.
     for name, value in (("ip_forward", "0"), ("icmp_ratemask", "0")):
         Path("/proc/sys/net/ipv4", name).write_text(value)
-    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=_LINKS)
+
+
+def add_veth() -> None:
+    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=_VETH)
+
+
+def add_tap(owner: int) -> None:
+    # Root in a microVM can send any frame, and the rules are for IPv4 alone.
+    with suppress(FileNotFoundError):
+        Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=f"tuntap add gw0 mode tap user {owner}{_TAP}")
 
 
 def apply_rules(pin: Path) -> None:

@@ -1,6 +1,6 @@
 """An instance's record. It is written before anything else exists, and names every resource."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,8 @@ from spacebox.wire import codec
 from spacebox.wire.worker import Phase
 from spacebox.worker.cgroups import Cgroup
 
-
-@dataclass(frozen=True)
-class Programs:
-    """By digest."""
-
-    runsc: str
-    interpreter: str
-    agent: str
+# In the folder of an instance or a snapshot, where the runtime `has_own_disk`.
+DISK = "disk.ext4"
 
 
 @dataclass(frozen=True)
@@ -28,10 +22,15 @@ class Build:
 
     shape: Shape
     image: Image
-    programs: Programs
+    programs: dict[str, str]
+    """Digests by name."""
+    version: str
+    """The runtime's."""
     platform: str
     max_processes: int
     max_open_files: int
+    drives: dict[str, str] = field(default_factory=dict)
+    guest_kernel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,8 +77,20 @@ class Instance:
     def build(self) -> Build:
         return self.record.build
 
+    @property
+    def left_a_disk(self) -> bool:
+        return self.record.phase is Phase.ENDED and (self.folder / DISK).exists()
+
+    def end(self, failure: Failure) -> None:
+        """It counts as ended even if that cannot be written down."""
+        self.record = replace(self.record, phase=Phase.ENDED, failure=failure)
+        self.update()
+
     def update(self, **changes: Any) -> None:
-        """Not synced: what the record describes does not outlive a power cut either."""
+        """Synced only where something that the record describes outlives a power cut: a sandbox's disk."""
         record = replace(self.record, **changes)
-        files.replace(self.folder / "record.json", codec.encode(record), durable=False)
+        durable = record.binding is not None and record.build.shape.runtime.has_own_disk
+        files.replace(self.folder / "record.json", codec.encode(record), durable=durable)
+        if durable and self.record.binding is None:
+            files.sync(self.folder.parent)
         self.record = record

@@ -13,6 +13,7 @@ from spacebox.wire import codec, frames
 from spacebox.wire.channel import Channel, ready
 from spacebox.wire.worker import Done, Request
 from spacebox.worker.installed import Installed
+from spacebox.worker.runtimes.firecracker.drives import Drives
 from spacebox.worker.service import Service
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,9 @@ async def _answer(service: Service, sock: socket.socket) -> None:
 def _collect_programs(home: Home, in_use: set[str] | None) -> None:
     with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
         if held and in_use is not None:
-            in_use |= {part.digest for part in Installed.load(home).parts.values()}
+            installed = Installed.load(home)
+            Drives(home).collect(installed, in_use)
+            in_use |= {part.digest for part in installed.parts.values()}
             for folder in home.programs.iterdir():
                 if f"sha256:{folder.name}" not in in_use:
                     files.remove(folder.rename(folder.with_suffix(".partial")))

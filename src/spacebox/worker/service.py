@@ -12,12 +12,13 @@ from contextlib import asynccontextmanager, suppress
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.model.shapes import RuntimeName
 from spacebox.wire import worker as wire
 from spacebox.wire.worker import Phase
-from spacebox.worker import agent, watchdog
+from spacebox.worker import agent
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
-from spacebox.worker.records import Binding, Instance
+from spacebox.worker.records import DISK, Binding, Instance
 from spacebox.worker.snapshots import Snapshots
 from spacebox.worker.watch import Watch
 
@@ -26,6 +27,10 @@ log = logging.getLogger(__name__)
 
 def _generation(instance: Instance) -> int:
     return instance.record.binding.generation if instance.record.binding else 0
+
+
+def _age(instance: Instance) -> tuple[int, bool]:
+    return _generation(instance), instance.record.phase is not Phase.ENDED
 
 
 async def _persist(guard: Callable[[], Awaitable[None]]) -> None:
@@ -44,6 +49,8 @@ class Service:
         home = Home(settings.home)
         self._tasks = tasks
         self._installed = Installed.load(home)
+        self._allowed = settings.runtimes
+        self._lacking = self._installed.lacking(settings.runtimes)
         self._instances = Instances(settings, home.instances, self._installed)
         self._snapshots = Snapshots(home.snapshots)
         self._bound: dict[str, Instance] = {}
@@ -68,7 +75,7 @@ class Service:
                 finally:
                     instance = self._bound.get(sandbox_id)
                     if instance and instance.record.phase is not Phase.ENDED:
-                        watch = Watch(instance, self._instances.runtime(instance))
+                        watch = self._instances.runtime(instance).watch(instance)
                         self._watchers[sandbox_id] = watch, self._spawn(self._watch(sandbox_id, watch))
         finally:
             self._lock_users[sandbox_id] -= 1
@@ -94,22 +101,26 @@ class Service:
 
     async def adopt(self) -> None:
         """Take over what an earlier worker left."""
-        for instance in self._instances.find_all():
+        # A boot from an ended instance's disk has both for a moment. The newer one counts.
+        for instance in sorted(self._instances.find_all(), key=_age, reverse=True):
             record = instance.record
-            if record.binding is None:
+            if record.binding is None or record.binding.sandbox_id in self._bound:
                 self._spawn(self._instances.destroy(instance))
             else:
                 self._bound[record.binding.sandbox_id] = instance
                 self._spawn(self._recover(record.binding.sandbox_id))
+        for runtime, cause in self._lacking.items():
+            log.info("new sandboxes cannot have %s: %s", runtime, cause)
         self._spawn(_persist(self._guard_disk))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     def digests_in_use(self) -> set[str] | None:
-        """Of programs; None if an unreadable snapshot might need any of them."""
+        """Of programs and drives; None if an unreadable snapshot might need any of them."""
         builds = [instance.build for instance in self._bound.values()]
         builds += [snapshot.build for snapshot in self._snapshots.known.values()]
-        programs = [self._installed.programs, *(build.programs for build in builds)]
-        return None if self._snapshots.unreadable else {d for each in programs for d in vars(each).values()}
+        digests = {digest for build in builds for digest in (build.programs | build.drives).values()}
+        digests |= {part.digest for part in self._installed.parts.values()}
+        return None if self._snapshots.unreadable else digests
 
     async def _recover(self, sandbox_id: str) -> None:
         async with self._turn(sandbox_id):
@@ -119,6 +130,9 @@ class Service:
             elif instance.record.phase is Phase.ENDED:
                 await self._instances.free(instance)
             else:
+                if instance.build.shape.runtime not in self._allowed:
+                    log.warning("pausing %s, whose runtime SPACE_RUNTIMES forbids", sandbox_id)
+                    instance.update(phase=Phase.PAUSED)
                 await self._carry_on(instance)
 
     async def _carry_on(self, instance: Instance) -> None:
@@ -139,12 +153,13 @@ class Service:
         log.warning("%s has ended: %s %s", instance.record.binding, failure.message, words and repr(words))
         await instance.cgroup.destroy()
         try:
-            instance.update(phase=Phase.ENDED, failure=failure)
-        except OSError:  # its own disk may be what has filled the host's
+            instance.end(failure)
+        except OSError:  # its own files may be what has filled the host's disk
             await self._instances.free(instance)
-            instance.update(phase=Phase.ENDED, failure=failure)
+            instance.end(failure)
+        finally:
+            self._announce()
         await self._instances.free(instance)
-        self._announce()
 
     async def _watch(self, sandbox_id: str, watch: Watch) -> None:
         instance = watch.instance
@@ -162,9 +177,7 @@ class Service:
             return {name: self._instances.runtime(each).disk_bytes(each) for name, each in watched.items()}
 
         while True:
-            for sandbox_id in await watchdog.find_disk_fillers(
-                self._instances.capacity.disk_is_critical, disk_use
-            ):
+            for sandbox_id in await self._instances.capacity.find_disk_fillers(disk_use):
                 log.warning("pausing %s, which writes to a nearly full host disk", sandbox_id)
                 with suppress(SpaceError, OSError, KeyError):
                     await self.pause(wire.Pause(sandbox_id, _generation(self._bound[sandbox_id])))
@@ -181,7 +194,9 @@ class Service:
     def _holdings(self, sandbox_id: str) -> wire.Holdings:
         instance = self._bound.get(sandbox_id)
         return wire.Holdings(
-            wire.InstanceReport(_generation(instance), instance.record.phase, instance.record.failure)
+            wire.InstanceReport(
+                _generation(instance), instance.record.phase, instance.record.failure, instance.left_a_disk
+            )
             if instance
             else None,
             tuple(
@@ -196,7 +211,8 @@ class Service:
 
     async def describe(self, _: wire.Describe) -> wire.Description:
         templates = tuple(self._installed.templates.values())
-        return wire.Description(socket.gethostname(), tuple(self._instances.runtimes), templates)
+        offered = tuple(name for name in self._instances.runtimes if name not in self._lacking)
+        return wire.Description(socket.gethostname(), offered, templates, self._lacking)
 
     async def watch(self, call: wire.Watch) -> wire.Inventory:
         if call.version == self._version:
@@ -211,6 +227,24 @@ class Service:
         async with self._turn(call.sandbox_id):
             return self._holdings(call.sandbox_id)
 
+    def _require(self, runtime: RuntimeName) -> None:
+        if runtime in self._lacking:
+            raise unmet(f"this host cannot run {runtime}: {self._lacking[runtime]}", "runtime_unavailable")
+
+    async def _bring_up(self, call: wire.Start, ended: Instance | None) -> Instance:
+        self._require(call.shape.runtime)
+        folder = ended.folder if ended else None
+        if call.snapshot_id:
+            if not (snapshot := self._snapshots.known.get(call.snapshot_id)):
+                raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
+            folder = self._snapshots.folder(snapshot.id)
+            if not call.from_disk:
+                return await self._instances.restore(snapshot, folder)
+        disk = folder / DISK if folder and call.from_disk else None
+        if call.from_disk and not (disk and disk.exists()):
+            raise unmet("the sandbox has left no disk on this host", "no_disk")
+        return await self._instances.boot(await self._instances.new_build(call.shape, call.image), disk)
+
     async def start(self, call: wire.Start) -> None:
         async with self._turn(call.sandbox_id):
             if present := self._bound.get(call.sandbox_id):
@@ -218,25 +252,22 @@ class Service:
                     raise SpaceError(Code.CONFLICT, "the sandbox has a later instance on this host")
                 if _generation(present) == call.generation and present.record.phase is not Phase.ENDED:
                     return
-                await self._destroy(call.sandbox_id)
+                if not present.left_a_disk:  # which stays until there is a running copy of it
+                    await self._destroy(call.sandbox_id)
             if any(
                 each.binding.generation >= call.generation for each in self._snapshots.of(call.sandbox_id)
             ):
                 raise SpaceError(Code.CONFLICT, "that instance of the sandbox has been suspended already")
-            if call.snapshot_id is None:
-                instance = await self._instances.start(self._instances.new_build(call.shape, call.image))
-            elif snapshot := self._snapshots.known.get(call.snapshot_id):
-                instance = await self._instances.start(
-                    snapshot.build, (snapshot, self._snapshots.folder(snapshot.id))
-                )
-            else:
-                raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
+            ended = self._bound.get(call.sandbox_id)
+            instance = await self._bring_up(call, ended)
             try:
                 await self._instances.bind(instance, Binding(call.sandbox_id, call.generation), call.env)
             except BaseException:
                 await self._instances.destroy(instance)
                 raise
             self._bound[call.sandbox_id] = instance
+            if ended:
+                await self._instances.destroy(ended)
 
     async def pause(self, call: wire.Pause) -> None:
         async with self._turn(call.sandbox_id):
@@ -251,6 +282,8 @@ class Service:
     async def resume(self, call: wire.Resume) -> None:
         async with self._turn(call.sandbox_id):
             instance = self._live(call.sandbox_id, call.generation)
+            if instance.build.shape.runtime not in self._allowed:
+                self._require(instance.build.shape.runtime)
             if self._instances.capacity.disk_is_critical():
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host's disk is nearly full; free some first")
             instance.update(phase=Phase.RUNNING)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from spacebox.host import files
+from spacebox.model.errors import SpaceError, unmet
 from spacebox.wire import codec
+from spacebox.worker.machine import Machine
 from spacebox.worker.records import Binding, Build
 
 log = logging.getLogger(__name__)
@@ -18,12 +20,20 @@ class Snapshot:
     id: str
     binding: Binding
     build: Build
+    machine: Machine
     key: str
     memory_bytes: int
     """What the instance held on the host."""
     kernel_bytes: int
     """The part of that which its kernel held."""
     format: int = 1
+
+
+def cannot_restore(build: Build, reason: str) -> SpaceError:
+    message = f"the sandbox's memory cannot be restored here: {reason}. Its snapshot is kept"
+    if build.shape.runtime.has_own_disk:
+        message += ". `spacebox boot`, or POST /v1/sandboxes/{id}:boot, starts it from its disk"
+    return unmet(message, "snapshot_not_restorable")
 
 
 class Snapshots:

@@ -1,68 +1,38 @@
-"""Looks after one instance between control's calls: its end, its memory, and its idle time."""
+"""Looks after one instance between control's calls."""
 
-import asyncio
 import os
 import signal
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 
 from spacebox.wire.channel import ready
 from spacebox.wire.racing import first_of
 from spacebox.wire.worker import Phase
-from spacebox.worker import agent, watchdog
 from spacebox.worker.records import Instance
-from spacebox.worker.runtimes.interface import Runtime
-
-_FIRST_ASK_SECONDS = 1.0
-_LAST_ASK_SECONDS = 16.0
 
 
-class Watch:
-    """An instance in which no process is left dozes: its kernel is stopped until the next connection.
-
-    An idle gVisor on systrap otherwise burns 3-5% of a core. SIGSTOP does it, not the freezer, which on
-    cgroup v1 would also keep the host from killing it.
-    """
-
-    def __init__(self, instance: Instance, runtime: Runtime) -> None:
+class Watch(ABC):
+    def __init__(self, instance: Instance, main_pid: Callable[[Instance], int | None]) -> None:
         self.instance = instance
-        self._runtime = runtime
+        self._main_pid = main_pid
         self._handle: int | None = None
-        self._dozing = False
-        self._used = asyncio.Event()
+
+    @abstractmethod
+    def rouse(self) -> None:
+        """Call it before anything talks to the instance."""
+
+    @abstractmethod
+    async def _until_beyond_help(self) -> None:
+        """Runs for as long as the instance does, and returns if it has to be ended."""
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             if self._handle is not None:
                 signal.pidfd_send_signal(self._handle, number)
 
-    def rouse(self) -> None:
-        """Call it before anything talks to the instance."""
-        self._used.set()
-        if self._dozing:
-            self._dozing = False
-            self._signal(signal.SIGCONT)
-
-    async def _until_idle(self) -> None:
-        pause = _FIRST_ASK_SECONDS
-        while True:
-            self._used.clear()
-            await asyncio.sleep(pause)
-            if (
-                not self._used.is_set()
-                and await agent.agrees(self.instance, "idle")
-                and not self._used.is_set()
-            ):
-                self._dozing = True
-                self._signal(signal.SIGSTOP)
-                return
-            pause = _FIRST_ASK_SECONDS if self._used.is_set() else min(2 * pause, _LAST_ASK_SECONDS)
-
-    async def _until_memory_is_fatal(self) -> None:
-        while await first_of(self._until_idle(), watchdog.guard_memory(self.instance, self._runtime)) == 0:
-            await self._used.wait()
-
     async def until_dead(self) -> None:
-        if (pid := self._runtime.main_pid(self.instance)) is None:
+        if (pid := self._main_pid(self.instance)) is None:
             return
         try:
             self._handle = handle = os.pidfd_open(pid)
@@ -70,7 +40,7 @@ class Watch:
             return
         try:
             running = self.instance.record.phase is Phase.RUNNING
-            await first_of(ready(handle), *([self._until_memory_is_fatal()] if running else []))
+            await first_of(ready(handle), *([self._until_beyond_help()] if running else []))
         finally:
             self._handle = None
             os.close(handle)

@@ -16,7 +16,7 @@ from spacebox.model.errors import excerpt, invalid
 from spacebox.model.operations import OPEN
 from spacebox.model.states import Action, State
 
-_ACTIONS = (Action.PAUSE, Action.SUSPEND, Action.WAKE)
+_ACTIONS = (Action.PAUSE, Action.SUSPEND, Action.WAKE, Action.BOOT)
 # SPACE has these too, so a filter may name them.
 _OTHER_STATES = ("migrating", "stopping", "stopped")
 
@@ -246,6 +246,10 @@ def router(control: Control) -> APIRouter:
         (Action.PAUSE, "Freeze a sandbox in memory."),
         (Action.SUSPEND, "Save memory, processes and disk, and free the sandbox's resources."),
         (Action.WAKE, "Bring a paused or suspended sandbox back."),
+        (
+            Action.BOOT,
+            "Boot a suspended or failed Firecracker sandbox from its disk. Its processes are lost.",
+        ),
     ):
         routes.add_api_route(
             f"/{{sandbox_id}}:{action}" if action in _ACTIONS else "/{sandbox_id}",

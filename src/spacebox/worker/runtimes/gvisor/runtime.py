@@ -7,20 +7,24 @@ from pathlib import Path
 
 from spacebox.host import files
 from spacebox.host.home import Home
+from spacebox.host.settings import Settings
 from spacebox.model.limits import MIB
-from spacebox.worker import linux, network, subprocesses
-from spacebox.worker.cgroups import Memory
-from spacebox.worker.installed import folder_of
+from spacebox.model.shapes import Shape
+from spacebox.model.states import Failure
+from spacebox.model.templates import Image
+from spacebox.worker import guest_root, linux, network, subprocesses
+from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.records import Build, Instance
 from spacebox.worker.runtimes.gvisor import spec
+from spacebox.worker.runtimes.gvisor.memory import KERNEL_BYTES
+from spacebox.worker.runtimes.gvisor.watch import GvisorWatch
+from spacebox.worker.snapshots import Snapshot
 from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
+from spacebox.worker.watch import Watch
 
-# The Sentry's own heap. It grows with every file in the guest, and what exceeds this is the guest's.
-_KERNEL_BYTES = 256 * MIB
-# What a guest can take between two looks of the watchdog, and until the agent has acted.
+# What a guest can take between two looks at its memory, and until the agent has acted.
 _BURST_BYTES = 384 * MIB
 _BURST_BYTES_PER_CPU = 128 * MIB
-_OUTPUT_BYTES = 64 * MIB
 _SECONDS = 120
 _SLOWEST_BYTES_PER_SECOND = 2 * MIB
 _CONTAINER = "sandbox"
@@ -30,38 +34,30 @@ def _deadline(size_bytes: int) -> float:
     return _SECONDS + size_bytes / _SLOWEST_BYTES_PER_SECOND
 
 
-def mount_root(layers: list[Path], folder: Path) -> None:
-    """Stack the layers on `folder`/root, under one that holds the mount points, so no layer is written to."""
-    top = folder / "mount-points"
-    for point in ("", *spec.MOUNT_POINTS):
-        files.make_folder(Path(f"{top}{point}"), 0o1777 if point == "/tmp" else 0o755)
-    (folder / "root").mkdir()
-    # By descriptor, as a comma or a colon in SPACE_HOME would break the options.
-    handles = [os.open(path, os.O_PATH) for path in (top, *layers[::-1])]
-    try:
-        lower = ":".join(f"/proc/self/fd/{handle}" for handle in handles)
-        flags = linux.MS_RDONLY | linux.MS_NODEV | linux.MS_NOSUID
-        linux.mount("overlay", folder / "root", "overlay", flags, f"lowerdir={lower}")
-    finally:
-        for handle in handles:
-            os.close(handle)
-
-
 class Gvisor:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._home = Home(settings.home)
+
+    async def new_build(self, shape: Shape, image: Image, installed: Installed) -> Build:
+        return Build(
+            shape,
+            image,
+            installed.digests("runsc", "interpreter", "agent"),
+            installed.parts["runsc"].version,
+            self._settings.gvisor_platform,
+            self._settings.max_processes,
+            self._settings.max_open_files,
+        )
 
     def memory_ceiling(self, build: Build) -> int:
         size = build.shape.size
         cpus = min(size.vcpu, os.cpu_count() or 1)
-        return size.memory_mib * MIB + _KERNEL_BYTES + _BURST_BYTES + (cpus - 1) * _BURST_BYTES_PER_CPU
+        return size.memory_mib * MIB + KERNEL_BYTES + _BURST_BYTES + (cpus - 1) * _BURST_BYTES_PER_CPU
 
     def task_ceiling(self, build: Build) -> int:
         # Reaching it kills the sandbox, so it is a backstop far above the guest's own limit.
         return (24 if build.platform == "ptrace" else 8) * build.max_processes + 256
-
-    def guest_memory(self, memory: Memory) -> int:
-        return memory.shared + max(0, memory.private - _KERNEL_BYTES)
 
     def working_room(self, kernel_bytes: int) -> int:
         # A file takes 3 KB at rest and 9.5 KB while it is being saved.
@@ -70,9 +66,21 @@ class Gvisor:
     def disk_bytes(self, instance: Instance) -> int:
         return sum(entry.stat().st_blocks * 512 for entry in os.scandir(instance.folder / "disk"))
 
+    def disk_to_save(self, instance: Instance) -> int:
+        return instance.cgroup.memory().total + self.disk_bytes(instance)
+
+    def disk_to_restore(self, snapshot: Snapshot, folder: Path) -> int:
+        return max(0, sum(file.stat().st_size for file in folder.iterdir()) - snapshot.memory_bytes)
+
+    def obstacle(self, snapshot: Snapshot) -> str | None:
+        return None  # runsc compares the CPU's features itself, and names those that are missing
+
+    def add_link(self, instance: Instance) -> None:
+        network.add_veth()
+
     def _runsc(self, instance: Instance, *arguments: str) -> list[str]:
         return [
-            str(folder_of(self._home.programs, instance.build.programs.runsc) / "runsc"),
+            str(folder_of(self._home.programs, instance.build.programs["runsc"]) / "runsc"),
             # Its control socket goes under --root, and a longer path would not fit a socket's address.
             "--root=/proc/self/cwd/state",
             f"--platform={instance.build.platform}",
@@ -85,22 +93,12 @@ class Gvisor:
 
     def _prepare(self, instance: Instance) -> None:
         build, folder = instance.build, instance.folder
-        for name in ("state", "disk", "boot", "empty"):
+        for name in ("state", "disk", "boot"):
             (folder / name).mkdir(0o700)
         memory = build.shape.size.memory_mib * MIB
-        boot = {
-            "key": instance.record.key,
-            "output_bytes": min(_OUTPUT_BYTES, memory // 4),
-            "max_processes": build.max_processes,
-            "cgroup_options": "job",
-            "sudo_stand_in": True,
-            "sets_clock": False,
-        }
-        (folder / "boot" / "boot.json").write_text(json.dumps(boot))
+        (folder / "boot" / "boot.json").write_bytes(guest_root.boot_file(instance, on_linux=False))
         (folder / "guest-memory").write_text(f"{memory}\n")
-        programs = (
-            folder_of(self._home.programs, d) for d in (build.programs.interpreter, build.programs.agent)
-        )
+        programs = (folder_of(self._home.programs, build.programs[name]) for name in ("interpreter", "agent"))
         (folder / "config.json").write_text(json.dumps(spec.config(instance, *programs)))
 
     def _launch(self, instance: Instance, seconds: float, *arguments: str) -> None:
@@ -110,7 +108,7 @@ class Gvisor:
         files.make_folder(folder / "volumes", 0o755)
         linux.private_mounts()
         layers = [folder_of(self._home.layers, digest) for digest in instance.build.image.layers]
-        mount_root(layers or [folder / "empty"], folder)
+        guest_root.mount(layers, folder)
         # runsc's own "ro" holds only inside its kernel, and every sandbox shares the programs.
         for shared in (self._home.programs, folder / "boot"):
             linux.bind(shared, shared, linux.MS_RDONLY | linux.MS_NODEV)
@@ -131,7 +129,7 @@ class Gvisor:
             argv = instance.cgroup.enter(runsc)
             subprocesses.run(argv, seconds, name="runsc", cwd=folder, log=folder / "runsc.log")
 
-    async def boot(self, instance: Instance) -> None:
+    async def boot(self, instance: Instance, disk: Path | None) -> None:
         await in_own_thread(lambda: self._launch(instance, _SECONDS, "run"))
 
     async def restore(self, instance: Instance, snapshot: Path) -> None:
@@ -153,7 +151,7 @@ class Gvisor:
             )
 
     def _save_seconds(self, instance: Instance) -> float:
-        return _deadline(instance.cgroup.memory().total + self.disk_bytes(instance))
+        return _deadline(self.disk_to_save(instance))
 
     async def save(self, instance: Instance, snapshot: Path) -> None:
         seconds = self._save_seconds(instance)
@@ -182,6 +180,23 @@ class Gvisor:
                 ):
                     return pid
         return None
+
+    def watch(self, instance: Instance) -> Watch:
+        return GvisorWatch(instance, self.main_pid)
+
+    def cause_of_death(self, instance: Instance) -> Failure:
+        with suppress(FileNotFoundError):
+            if instance.cgroup.oom_kills():
+                limit = instance.build.shape.size.memory_mib
+                return Failure(
+                    "out_of_memory",
+                    f"it ran out of memory (limit {limit} MiB) faster than a command could be ended",
+                )
+            if instance.cgroup.refused_forks():
+                return Failure(
+                    "process_limit", f"it went far past its limit of {instance.build.max_processes} processes"
+                )
+        return Failure("runtime_exited", "its kernel or its first process, the agent, crashed or was killed")
 
     def last_words(self, instance: Instance) -> str:
         with suppress(FileNotFoundError), open(instance.folder / "runsc.log", "rb") as log:

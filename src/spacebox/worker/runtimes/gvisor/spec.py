@@ -4,19 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from spacebox.model.limits import MIB
+from spacebox.worker.guest_root import AGENT, AGENT_VARIABLES, BASE
 from spacebox.worker.records import Instance
-
-BASE = "/.spacebox"
-MOUNT_POINTS = (
-    *("/proc", "/sys", "/dev", "/tmp", "/volumes"),
-    *(f"{BASE}/{name}" for name in ("interpreter", "agent", "boot", "disk", "run")),
-)
-
-# No part of this says "python", so that a user's `pkill -f python` spares the agent.
-INTERPRETER = (
-    *(f"{BASE}/interpreter/lib/ld.so", "--inhibit-cache", "--library-path", f"{BASE}/interpreter/lib"),
-    *(f"{BASE}/interpreter/bin/interpreter", "-I", "-S", "-B", "-X", "utf8"),
-)
 
 # They count inside gVisor's kernel only.
 _CAPABILITIES = [
@@ -56,9 +45,9 @@ def config(instance: Instance, interpreter: Path, agent: Path) -> dict[str, Any]
         "ociVersion": "1.0.0",
         "root": {"path": str(folder / "root"), "readonly": True},
         "process": {
-            "args": [*INTERPRETER, f"{BASE}/agent/start"],
+            "args": AGENT,
             "cwd": "/",
-            "env": ["MALLOC_ARENA_MAX=1", "HOME=/"],
+            "env": AGENT_VARIABLES,
             "user": {"uid": 0, "gid": 0},
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), _CAPABILITIES),
             "rlimits": [{"type": name, "hard": value, "soft": value} for name, value in limits.items()],

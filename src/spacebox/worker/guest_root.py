@@ -1,0 +1,58 @@
+"""What a guest's read-only root is made of, on either runtime."""
+
+import json
+import os
+from pathlib import Path
+
+from spacebox.host import files
+from spacebox.model.limits import MIB
+from spacebox.worker import linux
+from spacebox.worker.records import Instance
+
+BASE = "/.spacebox"
+
+# No part of this says "python", so that a user's `pkill -f python` spares the agent.
+INTERPRETER = (
+    *(f"{BASE}/interpreter/lib/ld.so", "--inhibit-cache", "--library-path", f"{BASE}/interpreter/lib"),
+    *(f"{BASE}/interpreter/bin/interpreter", "-I", "-S", "-B", "-X", "utf8"),
+)
+AGENT = (*INTERPRETER, f"{BASE}/agent/start")
+AGENT_VARIABLES = ("MALLOC_ARENA_MAX=1", "HOME=/")
+
+MOUNT_POINTS = (
+    *("/proc", "/sys", "/dev", "/tmp", "/volumes"),
+    *(f"{BASE}/{name}" for name in ("interpreter", "agent", "boot", "disk", "run")),
+)
+
+_OUTPUT_BYTES = 64 * MIB
+
+
+def mount(layers: list[Path], folder: Path) -> None:
+    """Stack the layers on `folder`/root, under one that holds the mount points, so no layer is written to."""
+    top, empty = folder / "mount-points", folder / "empty"
+    for point in ("", *MOUNT_POINTS):
+        files.make_folder(Path(f"{top}{point}"), 0o1777 if point == "/tmp" else 0o755)
+    empty.mkdir()
+    (folder / "root").mkdir()
+    # By descriptor, as a comma or a colon in SPACE_HOME would break the options.
+    handles = [os.open(path, os.O_PATH) for path in (top, *(layers[::-1] or [empty]))]
+    try:
+        lower = ":".join(f"/proc/self/fd/{handle}" for handle in handles)
+        flags = linux.MS_RDONLY | linux.MS_NODEV | linux.MS_NOSUID
+        linux.mount("overlay", folder / "root", "overlay", flags, f"lowerdir={lower}")
+    finally:
+        for handle in handles:
+            os.close(handle)
+
+
+def boot_file(instance: Instance, *, on_linux: bool) -> bytes:
+    """What the agent reads first."""
+    memory = instance.build.shape.size.memory_mib * MIB
+    content = {
+        "key": instance.record.key,
+        "memory_bytes": memory,
+        "output_bytes": min(_OUTPUT_BYTES, memory // 4),
+        "max_processes": instance.build.max_processes,
+        "on_linux": on_linux,
+    }
+    return json.dumps(content).encode()

@@ -1,0 +1,1 @@
+"""Firecracker microVMs, each under the jailer."""

@@ -1,0 +1,101 @@
+"""The read-only drives that microVMs share: a release's root, and the agent with its interpreter.
+
+A snapshot's memory holds cached parts of them, so a restore needs the very same bytes, which a second
+mkfs would not give. They are named by digest, and a link that is named after their sources leads there.
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.worker import guest_root, linux, subprocesses
+from spacebox.worker.installed import Installed, folder_of
+from spacebox.worker.runtimes.firecracker import calls
+
+_SECONDS = 3600
+
+
+def _key(*sources: object) -> str:
+    return "from-" + hashlib.sha256(repr(sources).encode()).hexdigest()
+
+
+def _root_key(layers: Sequence[str]) -> str:
+    return _key(tuple(layers), guest_root.MOUNT_POINTS)
+
+
+def _programs_key(installed: Installed) -> str:
+    return _key(installed.digests("interpreter", "agent"))
+
+
+class Drives:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._root = home.drives
+
+    def path(self, digest: str) -> Path:
+        return folder_of(self._root, digest)
+
+    def _find(self, key: str) -> str | None:
+        return f"sha256:{os.readlink(self._root / key)}" if (self._root / key).exists() else None
+
+    def _obtain(self, key: str, lay_out: Callable[[Path], None]) -> str:
+        """`lay_out` puts the files under `root` in the folder that it is given."""
+        if found := self._find(key):
+            return found
+        with files.lock(self._root):
+            if found := self._find(key):
+                return found
+            linux.unshare(linux.CLONE_NEWNET)
+            linux.private_mounts()
+            scratch = self._root / "building"
+            files.remove(scratch)
+            scratch.mkdir()
+            try:
+                lay_out(scratch)
+                # Not compressed: the host's page cache holds one copy, and no guest spends time on it.
+                subprocesses.run(["mkfs.erofs", "--quiet", "drive", "root"], _SECONDS, cwd=scratch)
+                return self._keep(scratch / "drive", key)
+            finally:
+                linux.unmount(scratch / "root")
+                files.remove(scratch)
+
+    def _keep(self, drive: Path, key: str) -> str:
+        with drive.open("rb") as file:
+            name = hashlib.file_digest(file, "sha256").hexdigest()
+        drive.chmod(0o444)
+        files.sync(drive)
+        drive.rename(self._root / name)
+        (self._root / key).unlink(missing_ok=True)
+        (self._root / key).symlink_to(name)
+        files.sync(self._root)
+        return f"sha256:{name}"
+
+    def obtain(self, layers: Sequence[str], installed: Installed) -> dict[str, str]:
+        """Digests by drive. Call it on a thread of its own."""
+
+        def stack(scratch: Path) -> None:
+            guest_root.mount([folder_of(self._home.layers, digest) for digest in layers], scratch)
+
+        def gather(scratch: Path) -> None:
+            for name, digest in installed.digests("interpreter", "agent").items():
+                shutil.copytree(folder_of(self._home.programs, digest), scratch / "root" / name)
+            (scratch / "root/agent/sudo").unlink()  # setuid works here, and the stand-in must not be found
+
+        return {
+            calls.ROOT: self._obtain(_root_key(layers), stack),
+            calls.PROGRAMS: self._obtain(_programs_key(installed), gather),
+        }
+
+    def collect(self, installed: Installed, in_use: Iterable[str]) -> None:
+        """Removes those that neither an instance or snapshot nor a new sandbox would need."""
+        keys = {_root_key(each.release.image.layers) for each in installed.templates.values()}
+        keys |= {_root_key(()), _programs_key(installed)}
+        with files.lock(self._root):
+            digests = {*in_use, *filter(None, map(self._find, keys))}
+            for path in self._root.iterdir():
+                if path.name not in keys and f"sha256:{path.name}" not in digests:
+                    files.remove(path)

@@ -1,0 +1,38 @@
+"""Pytest hooks that share out the selected tests between the host and the rig."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+__all__ = ["pytest_collection_finish", "pytest_collection_modifyitems", "pytest_ignore_collect"]
+
+# Taken out of the environment, since it is not meant for a pytest that a test starts.
+_SHARE = json.loads(os.environ.pop("SPACEBOX_TEST_SHARE", "{}"))
+
+
+def _needs_firecracker(item):
+    return item.get_closest_marker("firecracker") is not None
+
+
+def pytest_ignore_collect(collection_path):
+    """Under emulation, importing a module only to deselect its tests takes seconds."""
+    if "files" in _SHARE and not any(Path(file).is_relative_to(collection_path) for file in _SHARE["files"]):
+        return True
+    return None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if "firecracker" in _SHARE:
+        wanted = _SHARE["firecracker"]
+        config.hook.pytest_deselected(items=[item for item in items if _needs_firecracker(item) != wanted])
+        items[:] = [item for item in items if _needs_firecracker(item) == wanted]
+
+
+def pytest_collection_finish(session):
+    if "survey_fd" in _SHARE:
+        files = sorted({str(item.path) for item in session.items if _needs_firecracker(item)})
+        others = not all(map(_needs_firecracker, session.items))
+        os.write(_SHARE["survey_fd"], json.dumps({"rig_files": files, "others": others}).encode())
