@@ -198,3 +198,13 @@ def test_fc_fails_without_the_fallback_and_names_the_setting(new_server):
         assert (operation["state"], operation["terminal_error_code"]) == ("failed", "failed_precondition")
         assert "SPACE_RUNTIME_FALLBACK=gvisor" in operation["terminal_error"]["message"]
     assert api.create(runtime="gv").read()["runtime"] == "gvisor"
+
+
+def test_a_sandbox_with_no_disk_of_its_own_cannot_be_booted_and_stays_as_it_was(api):
+    box = api.create()
+    box.act("boot", "suspend")  # a running one is left alone
+    assert (box.attempt("boot")["terminal_error"]["details"], box.state) == (
+        {"reason": "no_disk"},
+        "suspended",
+    )
+    box.act("wake")

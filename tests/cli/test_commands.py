@@ -101,6 +101,13 @@ def test_down_suspends_everything_whether_or_not_a_server_runs(new_server):
     assert "state" not in running.process(sleeper)
 
 
+def test_a_client_that_allows_only_firecracker_gets_no_gvisor_from_a_running_server(new_server):
+    server = new_server().start()
+    server.settings["runtimes"] = "firecracker"
+    result = server.cli("run", "true")
+    assert (result.returncode, "cannot run firecracker" in result.stderr) == (125, True)
+
+
 def test_a_second_serve_of_one_home_is_refused(server):
     result = server.cli("serve")
     assert (result.returncode, f"running already, at {server.api_url}" in result.stderr) == (1, True)

@@ -123,6 +123,7 @@ def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
     assert "state" not in box.process(bystander)
 
 
+@pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(narrow):
     def is_clear():
         with narrow.attach_raw(narrow.command("sleep 2; ps -e | wc -l")) as response:
@@ -135,6 +136,7 @@ def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(n
 
 @pytest.mark.slow
 @pytest.mark.timeout(600 * PATIENCE)
+@pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_the_default_shape_survives_a_fork_bomb_at_the_default_limit(box):
     assert box.run("f() { f | f & }; f; sleep 1000").exit["cause"] in ("process_limit", "out_of_memory")
     assert box.sh("echo next") == "next"

@@ -101,7 +101,7 @@ def test_disks_are_copied_by_reflink_where_the_filesystem_can_and_else_without_h
             await instances.save(first, snapshots, "snap")
             assert filecmp.cmp(first.folder / DISK, saved, shallow=False)
             assert 0 < disks.used_bytes(saved) < 16 * MIB
-            assert bool(shared_bytes(saved)) == reflinks
+            assert bool(shared_bytes(saved)) == (disks.cost_of_copy(saved) == 0) == reflinks
             await instances.destroy(first)
             assert not shared_bytes(saved)
             second = await instances.restore(snapshots.known["snap"], snapshots.folder("snap"))
@@ -109,7 +109,7 @@ def test_disks_are_copied_by_reflink_where_the_filesystem_can_and_else_without_h
             assert bool(shared_bytes(second.folder / DISK)) == reflinks
             assert disks.used_bytes(second.folder / DISK) < 16 * MIB
         finally:
-            for instance in instances.find_all():
+            for instance in await instances.find_all():
                 await instances.destroy(instance)
 
     asyncio.run(lifecycle())

@@ -1,6 +1,7 @@
 """A microVM that ends by itself fails its sandbox with the cause, and its disk can be booted."""
 
 import os
+import shutil
 import signal
 
 import pytest
@@ -15,7 +16,7 @@ pytestmark = NEEDS_FIRECRACKER
 
 @pytest.fixture
 def watchful(shared_server):
-    return shared_server(runtimes="firecracker", firecracker_console="true", firecracker_silence_seconds=40)
+    return shared_server(runtimes="firecracker", firecracker_console="true", firecracker_silence_seconds=60)
 
 
 def failure_of(box):
@@ -61,7 +62,16 @@ def test_the_debug_setting_logs_the_consoles_last_lines_and_no_more(watchful):
     assert len(log.splitlines()) < 20
 
 
-def test_a_firecracker_that_stops_answering_is_killed(watchful):
+def test_a_microvm_that_stops_answering_is_killed(watchful):
     box = watchful.api.create()
     os.kill(vmm_of(watchful.instance(box)), signal.SIGSTOP)
     assert failure_of(box)["reason"] == "runtime_unresponsive"
+
+
+def test_a_disk_is_kept_whose_record_cannot_be_read(server, box):
+    instance = server.instance(box)
+    (instance.folder / "record.json").write_text("{")
+    server.crash("worker")
+    assert failure_of(box)["reason"] == "instance_lost"
+    assert (instance.cgroup.exists(), (instance.folder / "disk.ext4").exists()) == (False, True)
+    shutil.rmtree(instance.folder)

@@ -76,6 +76,11 @@ def test_a_failed_download_is_said_once_and_a_firecracker_on_path_is_taken(new_s
     stale = versions.is_out_of_support(versions.parse(version), date.today())
     assert ("out of support" in checks["firecracker"]["detail"]) == stale
 
+    server.settings["min_free_disk_mib"] = 2_000_000_000  # one bad moment does not lower the boundary
+    healthy, checks = doctor(server)
+    assert (healthy, "stays the default" in checks["microVM"]["remedy"]) == (False, True)
+    assert Installed.load(server.home).firecracker.cause is None
+
 
 def test_runtimes_set_to_firecracker_forbids_gvisor_altogether(new_server):
     server = new_server().start()

@@ -1,7 +1,9 @@
 """What holds a Firecracker that its guest has taken over."""
 
 import os
+import re
 import resource
+import subprocess
 from pathlib import Path
 
 from harness.facts import IN_RIG, NEEDS_FIRECRACKER
@@ -10,6 +12,14 @@ from harness.microvms import jail_of, status_of, vmm_of
 from spacebox.worker import network
 
 pytestmark = NEEDS_FIRECRACKER
+
+FORGE_ARP = """
+import socket
+link, mac = socket.socket(socket.AF_PACKET, socket.SOCK_RAW), bytes.fromhex("06000ac80002")
+for n in range(20):
+    question = bytes.fromhex("0806 0001 0800 0604 0001") + mac + bytes([192, 0, 2, n, *[0] * 6, 10, 200, 0, 1])
+    link.sendto(bytes([255] * 6) + mac + question, ("eth0", 0))
+"""
 
 
 def assert_is_jailed(instance):
@@ -49,12 +59,14 @@ def test_each_microvm_has_its_own_uid_root_network_and_cgroup_also_after_a_wake(
             assert f"kvm-pit/{vmm_of(instance)}\n" in names
 
 
-def test_root_in_the_guest_can_neither_write_to_shared_drives_nor_halt_nor_use_ipv6(server, box):
+def test_root_in_the_guest_can_neither_write_to_shared_drives_nor_halt_nor_misuse_its_link(server, box):
     for drive in ("vda", "vdb"):
         script = f"blockdev --setrw /dev/{drive}; dd if=/dev/zero of=/dev/{drive} count=8 conv=fsync"
-        assert box.run(script, user="root").code == 1
+        assert re.search("dd: .*(not permitted|Read-only|Input/output)", box.run(script, user="root").stderr)
     halt = "import ctypes; print(ctypes.CDLL(None).reboot(0x4321FEDC))"
     assert box.python(halt, user="root").stdout == "-1\n"
+    assert box.python(FORGE_ARP, user="root").code == 0
     with network.inside(server.instance(box).netns):
+        assert len(subprocess.check_output(["ip", "-4", "neighbour"]).splitlines()) == 1
         assert Path("/proc/sys/net/ipv6/conf/gw0/disable_ipv6").read_text() == "1\n"
         assert sorted(os.listdir("/proc/sys/net/ipv4/conf")) == ["all", "default", "gw0", "lo"]

@@ -35,8 +35,9 @@ SILENT_SECONDS = 3600
 INTERRUPTED_SECONDS = 20
 FAILED = 125
 
-# Without the features that are slow to emulate, everything takes a quarter less time.
-PROCESSOR = ["-smp", "2", "-cpu", "max,-la57,-erms,-fsrm,-fzrm,-fsrs,-fsrc,-pku,-pks,-mpx,-smap"]
+# Without the features that are slow to emulate, everything takes a quarter less time. A second CPU
+# helps on an idle host, and slows the rig to a crawl on a busy one.
+PROCESSOR = ["-smp", "1", "-cpu", "max,-la57,-erms,-fsrm,-fzrm,-fsrs,-fsrc,-pku,-pks,-mpx,-smap"]
 # With a one-shot timer the rig freezes for minutes while a guest of its own runs.
 KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off nohz=off highres=off"
 

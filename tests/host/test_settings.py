@@ -192,3 +192,24 @@ def test_settings_survive_the_trip_to_another_process(load):
 )
 def test_a_client_reaches_a_wildcard_address_over_loopback(load, listen, url):
     assert load(SPACE_LISTEN=listen).listen.url == url
+
+
+@pytest.mark.parametrize("written", ['"gVisor, fc"', '"firecracker gvisor"', '["gv", "firecracker", "fc"]'])
+def test_runtimes_are_a_list_in_any_spelling_and_order(load, written):
+    loaded = load(f"runtimes = {written}\nfirecracker_console = true")
+    assert (loaded.runtimes, loaded.firecracker_console) == (Settings.runtimes, True)
+    assert settings.parse(loaded.as_text()) == loaded
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ('runtimes = "firecracker, docker"', "firecracker, gvisor, or both"),
+        ('runtimes = ","', "firecracker, gvisor, or both"),
+        ("runtimes = []", "not a table or list"),
+        ('runtimes = "fc"\nruntime_fallback = "gvisor"', "a runtime that SPACE_RUNTIMES forbids"),
+    ],
+)
+def test_runtimes_that_make_no_sense_are_refused(load, config, cause):
+    with pytest.raises(SpaceError, match=cause):
+        load(config)

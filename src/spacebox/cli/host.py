@@ -93,7 +93,7 @@ def env(as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--again", is_flag=True, help="Boot a trial microVM even if that is known to fail here.")
+@click.option("--again", is_flag=True, help="Try a microVM afresh, and replace the remembered verdict.")
 @json_option
 def doctor(again: bool, as_json: bool) -> int:
     """Try each prerequisite for real, and say what is wrong and how to fix it. Installs nothing."""

@@ -92,10 +92,12 @@ def of_command() -> Callable[[F], F]:
 
 
 def sandbox_request(settings: Settings, given: Json) -> Json:
+    # A server that is running already may have been started with other settings.
+    only = settings.runtimes[0] if len(settings.runtimes) == 1 else None
     return {
         "template": given["template"] or settings.template,
         "name": given["name"],
-        "runtime": given["runtime"],
+        "runtime": given["runtime"] or only,
         "env": given["env"],
         "resources": {"vcpu": given["cpus"], "memory_mib": given["memory"], "disk_mib": given["disk"]},
     }

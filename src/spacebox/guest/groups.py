@@ -33,6 +33,7 @@ def write(path: str, value: object) -> None:
 class Group(ABC):
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self.reusable = True
         os.mkdir(folder)
 
     @abstractmethod
@@ -60,6 +61,12 @@ class Group(ABC):
 
     def pids(self) -> set[int]:
         return {int(word) for word in read(f"{self._folder}/cgroup.procs").split()} - {1}
+
+    def remove(self) -> None:
+        try:
+            os.rmdir(self._folder)
+        except OSError:
+            return  # root has made a cgroup in it
 
     def resident_bytes(self) -> int:
         total = 0
@@ -92,7 +99,10 @@ class Groups(ABC):
             return self._make(next(self._numbers))
 
     def give_back(self, group: Group) -> None:
-        self._spare.append(group)
+        if group.reusable:
+            self._spare.append(group)
+        else:
+            group.remove()
 
 
 def parent_of_zombies(candidates: list[Group]) -> Group | None:

@@ -37,7 +37,16 @@ class _Group(Group):
             os.close(cgroup)
 
     def task_count(self) -> int:
-        return int(read(f"{self._folder}/pids.current"))
+        try:
+            return int(read(f"{self._folder}/pids.current"))
+        except OSError:  # its command has just ended, and it has been removed
+            return 0
+
+    def pids(self) -> set[int]:
+        try:
+            return super().pids()
+        except OSError:
+            return set()
 
     def memory_kills(self) -> int:
         words = read(f"{self._folder}/memory.events").split()
@@ -45,6 +54,7 @@ class _Group(Group):
 
     def kill(self, leader: int) -> None:
         deadline = time.monotonic() + KILL_SECONDS
+        self.reusable = False  # some kernels go on killing whatever is spawned into it
         write(f"{self._folder}/cgroup.kill", 1)
         while self.pids() and time.monotonic() < deadline:
             time.sleep(0.002)

@@ -184,7 +184,7 @@ class Settings:
         "For debugging: turns on new microVMs' consoles, and logs the last lines of one that ends.",
     )
     firecracker_silence_seconds: int = _setting(
-        300, _whole(5), "How long a Firecracker process may fail to answer before it is killed."
+        300, _whole(5), "How long a microVM may fail to answer before it is killed."
     )
     firecracker_first_uid: int = _setting(
         0x70000000,

@@ -31,7 +31,7 @@ Pair = tuple[Path, Path]
 
 
 def _version_of(binary: Path) -> str:
-    words = subprocesses.run([binary, "--version"], 30).split()
+    words = subprocesses.run([str(binary), "--version"], 30).split()
     try:
         versions.parse(words[1])
     except (IndexError, ValueError):
@@ -112,7 +112,7 @@ def fetch(task: Task, archive: Path, scratch: Path) -> None:
     say(f"fetching Firecracker {RELEASE} from {urlsplit(url).hostname}")
     try:
         digest = _download(task, url, scratch / "release.tgz")
-    except (OSError, http.client.HTTPException) as error:
+    except (OSError, ValueError, http.client.HTTPException) as error:
         raise _failed(url, error.reason if type(error) is urllib.error.URLError else error) from None
     if digest != SHA256:
         raise _failed(url, f"its SHA-256 is {digest}, and must be {SHA256}")

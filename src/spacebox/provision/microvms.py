@@ -30,8 +30,10 @@ from spacebox.worker.subprocesses import in_own_thread
 _PROGRAMS = ("firecracker", "kernel")
 _PROVIDE = (
     "Put upstream's firecracker and jailer on PATH, or set SPACE_FIRECRACKER or SPACE_FIRECRACKER_MIRROR, "
-    "and run `spacebox setup`"
+    "run `spacebox setup`, and restart the server"
 )
+_MEND = "Mend that, run `spacebox setup`, and restart the server"
+_AS_BEFORE = "This home goes on with the Firecracker and the kernel that it has"
 _TRY_AGAIN = (
     "In a virtual machine, turn nested virtualization on; on a slow host, raise SPACE_KVM_TRIAL_SECONDS. "
     "`spacebox doctor --again` repeats the trial, and SPACE_FIRECRACKER_CONSOLE=true shows its console"
@@ -44,10 +46,10 @@ def _obstacle(settings: Settings) -> Verdict | None:
         os.close(os.open("/dev/kvm", os.O_RDWR))
     except OSError as error:
         remedy = "Turn virtualization on in the firmware, or nested virtualization for this virtual machine"
-        return Verdict("", "", f"/dev/kvm cannot be opened: {error.strerror}", remedy, tried=False)
+        return Verdict("", "", f"/dev/kvm cannot be opened: {error.strerror}", remedy)
     if (mount := mount_of(settings.home)) and "nodev" in mount.options:
         remedy = "Set SPACE_HOME to a folder on a filesystem without that option"
-        return Verdict("", "", "the jailer needs devices, and the home is mounted nodev", remedy, tried=False)
+        return Verdict("", "", "the jailer needs devices, and the home is mounted nodev", remedy)
     return None
 
 
@@ -80,25 +82,27 @@ def _install(parts: Parts, pair: firecracker.Pair | None) -> None:
     install_kernel(parts)
 
 
-def _try(parts: Parts, fingerprint: str) -> str | None:
-    """Notes the verdict, and returns what was done if it worked."""
-    settings, earlier = parts.task.settings, parts.installed.firecracker
+def _is_proven(parts: Parts) -> bool:
+    return parts.installed.firecracker is not None and not parts.installed.firecracker.cause
+
+
+def _try(parts: Parts, fingerprint: str) -> tuple[Verdict, str]:
+    """The verdict, and what was done if it worked."""
+    settings, boot_id = parts.task.settings, linux.boot_id()
     # Where it has worked, a busy moment must not cost new sandboxes their stronger boundary.
-    seconds = None if earlier and not earlier.cause else settings.kvm_trial_seconds
+    seconds = None if _is_proven(parts) else settings.kvm_trial_seconds
     try:
         done = trials.run(settings, parts.installed, RuntimeName.FIRECRACKER, seconds)
-    except (OSError, SpaceError) as error:
-        if isinstance(error, SpaceError) and error.code is Code.CAPACITY_UNAVAILABLE:
-            if seconds:  # it says nothing about KVM, so the next start tries again
-                parts.note(
-                    firecracker=Verdict("", "", f"no trial could be made: {error}", SET_UP, tried=False)
-                )
-            return None
+    except TimeoutError as error:
         cause = f"/dev/kvm opens, but a trial microVM failed: {error}"
-        parts.note(firecracker=Verdict(fingerprint, linux.boot_id(), cause, _TRY_AGAIN))
-        return None
-    parts.note(firecracker=Verdict(fingerprint, linux.boot_id(), None))
-    return done
+        return Verdict(fingerprint, boot_id, cause, _TRY_AGAIN, hung=True), ""
+    except OSError as error:
+        return Verdict(fingerprint, boot_id, f"a trial microVM failed: {error}", _MEND), ""
+    except SpaceError as error:
+        # A lack of room says nothing about KVM. With no fingerprint, the next start tries again.
+        lasting = "" if error.code is Code.CAPACITY_UNAVAILABLE else fingerprint
+        return Verdict(lasting, boot_id, f"a trial microVM failed: {error.message}", _MEND), ""
+    return Verdict(fingerprint, boot_id, None), done
 
 
 def _failure_stands(known: Verdict | None, fingerprint: str) -> bool:
@@ -108,34 +112,39 @@ def _failure_stands(known: Verdict | None, fingerprint: str) -> bool:
     )
 
 
-def _settle(parts: Parts, fetch_again: bool) -> None:
-    known = parts.installed.firecracker
+def _settle(parts: Parts, again: bool) -> None:
+    known, before = parts.installed.firecracker, parts.installed.parts
     if obstacle := _obstacle(parts.task.settings):
         parts.note(firecracker=obstacle)
         return
     pair = firecracker.own(parts.task)
     fingerprint = _fingerprint(parts, pair)
-    if known and _failure_stands(known, fingerprint) and (known.tried or not fetch_again):
+    if known and _failure_stands(known, fingerprint) and (known.hung or not again):
         return
-    proven = bool(known and not known.cause and known.fingerprint == fingerprint and _is_complete(parts))
-    if proven and not fetch_again:
+    worked = _is_proven(parts) and _is_complete(parts)
+    unchanged = worked and known is not None and known.fingerprint == fingerprint
+    if unchanged and not again:
         return
-    before = parts.installed.parts
     try:
         _install(parts, pair)
     except SpaceError as error:
         if not _is_complete(parts):
-            parts.note(
-                firecracker=Verdict(fingerprint, linux.boot_id(), error.message, _PROVIDE, tried=False)
-            )
+            parts.note(firecracker=Verdict(fingerprint, linux.boot_id(), error.message, _PROVIDE))
             return
-        say(f"{error.message}. This home goes on with the Firecracker and kernel that it has")
-    if not proven or parts.installed.parts != before:
-        _try(parts, fingerprint)
+        say(f"{error.message}. {_AS_BEFORE}")
+    if unchanged and parts.installed.parts == before:
+        return
+    verdict, _ = _try(parts, fingerprint)
+    if verdict.cause and worked and parts.installed.parts != before:
+        say(f"with the new programs, {verdict.cause}. {_AS_BEFORE}")
+        parts.note(parts=before)
+        verdict, _ = _try(parts, fingerprint if verdict.fingerprint else "")
+    if verdict.fingerprint or not worked:
+        parts.note(firecracker=verdict)
 
 
 def set_up(parts: Parts, *, fetch_again: bool) -> None:
-    """Leaves a verdict. A download that has failed is tried again only with `fetch_again`."""
+    """Leaves a verdict. A download or a trial that has failed is repeated only with `fetch_again`."""
     before = parts.installed.firecracker
     _settle(parts, fetch_again)
     verdict = parts.installed.firecracker
@@ -175,7 +184,7 @@ def _advice(settings: Settings) -> Iterator[Finding]:
 
 
 def findings(parts: Parts, *, again: bool) -> Iterator[Finding]:
-    """A success is proved anew. A failure, which costs the whole deadline, only with `again`."""
+    """A success is proved anew. A trial that took its whole deadline is repeated only with `again`."""
     settings = parts.task.settings
 
     def failure(verdict: Verdict, note: str = "") -> Finding:
@@ -198,13 +207,18 @@ def findings(parts: Parts, *, again: bool) -> Iterator[Finding]:
         yield failure(known) if known and known.cause else unset
         return
     yield _release(parts.installed)
-    if known and _failure_stands(known, fingerprint) and not again:
+    if known and known.hung and _failure_stands(known, fingerprint) and not again:
         yield failure(known, " (remembered)")
+        return
     # Under the fingerprint that it had: what has changed since is for set-up to install, and to try.
-    elif done := _try(parts, known.fingerprint if known else ""):
-        yield Finding("microVM", "ok", done)
-        yield from _advice(settings)
-    elif (verdict := parts.installed.firecracker) and verdict.cause:
+    verdict, done = _try(parts, known.fingerprint if known else "")
+    if verdict.cause and _is_proven(parts) and not again:
+        remedy = "It has worked before, and stays the default. With --again, this verdict would replace that"
+        yield Finding("microVM", "failed", verdict.cause, remedy)
+        return
+    parts.note(firecracker=verdict)
+    if verdict.cause:
         yield failure(verdict)
     else:
-        yield Finding("microVM", "not run", "the host has no room for one", "Free memory or disk")
+        yield Finding("microVM", "ok", done)
+        yield from _advice(settings)

@@ -17,7 +17,7 @@ from spacebox.worker.snapshots import Snapshots
 
 async def _clear(settings: Settings, installed: Installed) -> Instances:
     instances = Instances(settings, Home(settings.home).trials, installed)
-    for instance in instances.find_all():
+    for instance in await instances.find_all():
         await instances.destroy(instance)
     return instances
 

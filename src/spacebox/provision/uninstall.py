@@ -29,7 +29,7 @@ def destroy_instances(settings: Settings) -> None:
 
     async def destroy(root: Path) -> None:
         instances = Instances(settings, root, Installed())
-        for instance in instances.find_all():
+        for instance in await instances.find_all():
             await instances.destroy(instance)
 
     home = Home(settings.home)

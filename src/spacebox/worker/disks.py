@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from spacebox.model.limits import MIB
 from spacebox.worker import subprocesses
@@ -51,15 +52,27 @@ def _copy_data(source: int, target: int) -> None:
             place += sent
 
 
+def _clone(source: int, target: int) -> bool:
+    try:
+        fcntl.ioctl(target, _FICLONE, source)
+    except OSError as error:
+        if error.errno not in _NO_REFLINKS:
+            raise
+        return False
+    return True
+
+
+def cost_of_copy(path: Path) -> int:
+    """The free space that a copy on the same filesystem takes."""
+    with TemporaryFile(dir=path.parent) as first, TemporaryFile(dir=path.parent) as second:
+        return 0 if _clone(first.fileno(), second.fileno()) else used_bytes(path)
+
+
 def copy(source: Path, target: Path, mode: int = 0o600) -> None:
     """By reflink where the filesystem can, else without the holes."""
     with source.open("rb") as old, open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as new:
         os.fchmod(new.fileno(), mode)
-        try:
-            fcntl.ioctl(new, _FICLONE, old.fileno())
-        except OSError as error:
-            if error.errno not in _NO_REFLINKS:
-                raise
+        if not _clone(old.fileno(), new.fileno()):
             _copy_data(old.fileno(), new.fileno())
 
 

@@ -31,8 +31,8 @@ class Verdict:
     cause: str | None
     """Why it does not work."""
     remedy: str = ""
-    tried: bool = True
-    """False if it did not get as far as booting a microVM."""
+    hung: bool = False
+    """The trial took its whole deadline, so it is not repeated unasked."""
 
 
 @dataclass(frozen=True)

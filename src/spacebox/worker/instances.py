@@ -1,6 +1,7 @@
 """The life of an instance, whichever runtime it is on: start, bind, save, destroy."""
 
 import asyncio
+import logging
 import os
 import secrets
 import signal
@@ -29,6 +30,8 @@ from spacebox.worker.runtimes.gvisor.runtime import Gvisor
 from spacebox.worker.runtimes.interface import Runtime
 from spacebox.worker.snapshots import Snapshot, Snapshots, cannot_restore
 from spacebox.worker.subprocesses import in_own_thread
+
+log = logging.getLogger(__name__)
 
 AGENT_SECONDS = 60
 _BOOT_BYTES = 48 * MIB
@@ -71,9 +74,9 @@ class Instances:
     async def new_build(self, shape: Shape, image: Image) -> Build:
         return await self.runtimes[shape.runtime].new_build(shape, image, self._installed)
 
-    def find_all(self) -> list[Instance]:
+    async def find_all(self) -> list[Instance]:
         """What an earlier worker left."""
-        found = []
+        found, nameless = [], []
         for folder in self._root.iterdir():
             if instance := Instance.load(folder):
                 found.append(instance)
@@ -81,7 +84,14 @@ class Instances:
                 if self.is_from_this_boot(instance) and instance.cgroup.exists():
                     self._cgroup = instance.cgroup.parent  # this worker may have started in another
             else:
-                network.destroy(folder / "netns")
+                nameless.append(folder)
+        for folder in nameless:
+            await self._cgroup.child(folder.name).destroy()
+            self._cgroup.remove_if_empty()
+            network.destroy(folder / "netns")
+            if (folder / DISK).exists() and (folder / "record.json").exists():
+                log.error("the record in %s cannot be read; its disk is left alone", folder)
+            else:
                 files.remove(folder)
         return found
 
@@ -103,7 +113,7 @@ class Instances:
     async def boot(self, build: Build, disk: Path | None = None, seconds: float | None = None) -> Instance:
         """An anonymous instance, on a copy of `disk` or on an empty one."""
         runtime = self.runtimes[build.shape.runtime]
-        needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, disks.used_bytes(disk) if disk else 0)
+        needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, disks.cost_of_copy(disk) if disk else 0)
         async with self._starting(build, agent.new_key(), needs) as instance:
             await self._beside_rules(instance, runtime.boot(instance, disk))
             await self._await_agent(instance, seconds or self._agent_seconds)

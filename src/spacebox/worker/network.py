@@ -84,6 +84,8 @@ def add_tap(owner: int) -> None:
     # Root in a microVM can send any frame, and the rules are for IPv4 alone.
     with suppress(FileNotFoundError):
         Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+    # Or each sender that it forges in ARP would take an entry in a table that the whole host shares.
+    Path("/proc/sys/net/ipv4/conf/all/rp_filter").write_text("1")
     subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=f"tuntap add gw0 mode tap user {owner}{_TAP}")
 
 

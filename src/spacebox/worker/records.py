@@ -63,7 +63,7 @@ class Instance:
 
     @classmethod
     def load(cls, folder: Path) -> "Instance | None":
-        """None if the record was never written or a power cut took it. Either way nothing else is there."""
+        """None if the record was never written or cannot be read, as after a power cut."""
         try:
             return cls(folder, codec.decode(Record, (folder / "record.json").read_bytes()))
         except (FileNotFoundError, ValueError):

@@ -102,7 +102,7 @@ class Service:
     async def adopt(self) -> None:
         """Take over what an earlier worker left."""
         # A boot from an ended instance's disk has both for a moment. The newer one counts.
-        for instance in sorted(self._instances.find_all(), key=_age, reverse=True):
+        for instance in sorted(await self._instances.find_all(), key=_age, reverse=True):
             record = instance.record
             if record.binding is None or record.binding.sandbox_id in self._bound:
                 self._spawn(self._instances.destroy(instance))
@@ -110,7 +110,8 @@ class Service:
                 self._bound[record.binding.sandbox_id] = instance
                 self._spawn(self._recover(record.binding.sandbox_id))
         for runtime, cause in self._lacking.items():
-            log.info("new sandboxes cannot have %s: %s", runtime, cause)
+            level = logging.WARNING if runtime in self._allowed else logging.INFO
+            log.log(level, "new sandboxes cannot have %s: %s", runtime, cause)
         self._spawn(_persist(self._guard_disk))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
@@ -227,12 +228,13 @@ class Service:
         async with self._turn(call.sandbox_id):
             return self._holdings(call.sandbox_id)
 
-    def _require(self, runtime: RuntimeName) -> None:
-        if runtime in self._lacking:
+    def _require(self, runtime: RuntimeName, *, anew: bool) -> None:
+        """What has run before brings its own programs, and needs only to be allowed."""
+        if runtime in self._lacking and (anew or runtime not in self._allowed):
             raise unmet(f"this host cannot run {runtime}: {self._lacking[runtime]}", "runtime_unavailable")
 
     async def _bring_up(self, call: wire.Start, ended: Instance | None) -> Instance:
-        self._require(call.shape.runtime)
+        self._require(call.shape.runtime, anew=call.from_disk or not call.snapshot_id)
         folder = ended.folder if ended else None
         if call.snapshot_id:
             if not (snapshot := self._snapshots.known.get(call.snapshot_id)):
@@ -282,8 +284,7 @@ class Service:
     async def resume(self, call: wire.Resume) -> None:
         async with self._turn(call.sandbox_id):
             instance = self._live(call.sandbox_id, call.generation)
-            if instance.build.shape.runtime not in self._allowed:
-                self._require(instance.build.shape.runtime)
+            self._require(instance.build.shape.runtime, anew=False)
             if self._instances.capacity.disk_is_critical():
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host's disk is nearly full; free some first")
             instance.update(phase=Phase.RUNNING)

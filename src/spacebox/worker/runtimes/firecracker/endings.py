@@ -25,7 +25,9 @@ def failure_of(status: str) -> Failure:
             "the server logs the last lines of a new microVM's console",
         )
     if status == UNRESPONSIVE:
-        return Failure("runtime_unresponsive", "Firecracker stopped answering, and was killed")
+        return Failure(
+            "runtime_unresponsive", "it stopped answering, and was killed: its kernel or Firecracker hung"
+        )
     if status in _CAUGHT:
         return Failure("runtime_exited", f"Firecracker {_CAUGHT[status]}")
     names = {str(128 + number): number.name for number in signal.Signals}

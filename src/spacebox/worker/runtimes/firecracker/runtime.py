@@ -86,12 +86,12 @@ class Firecracker:
 
     def disk_to_save(self, instance: Instance) -> int:
         memory = _memory_mib(instance.build) * MIB
-        with suppress(FileNotFoundError):
-            memory = min(memory, disks.used_bytes(instance.folder / _BASE) + instance.cgroup.memory().total)
-        return memory + self.disk_bytes(instance)
+        if (base := instance.folder / _BASE).exists():
+            memory = min(memory, disks.cost_of_copy(base) + instance.cgroup.memory().total)
+        return memory + disks.cost_of_copy(instance.folder / DISK)
 
     def disk_to_restore(self, snapshot: Snapshot, folder: Path) -> int:
-        return disks.used_bytes(folder / DISK)
+        return disks.cost_of_copy(folder / DISK)
 
     def obstacle(self, snapshot: Snapshot) -> str | None:
         for name, digest in snapshot.build.drives.items():
@@ -177,7 +177,7 @@ class Firecracker:
         await _jail(instance).send(calls.RESUME)
 
     def _save_seconds(self, instance: Instance) -> float:
-        return SECONDS + self.disk_to_save(instance) / _SLOWEST_BYTES_PER_SECOND
+        return SECONDS + instance.cgroup.memory_limit() / _SLOWEST_BYTES_PER_SECOND
 
     def _prepare_files(self, instance: Instance) -> bool:
         """Returns whether a diff will do. Firecracker writes one into the file that it finds."""
@@ -199,7 +199,9 @@ class Firecracker:
             (root / new).chmod(0o444)
             disks.link(root / new, snapshot / name)
         disks.copy(instance.folder / DISK, snapshot / DISK)
-        if versions.diffs_are_safe(versions.parse(instance.build.version), _memory_mib(instance.build)):
+        if versions.further_diffs_are_safe(
+            versions.parse(instance.build.version), _memory_mib(instance.build)
+        ):
             (root / calls.NEW_MEMORY).rename(instance.folder / _BASE)
 
     async def save(self, instance: Instance, snapshot: Path) -> None:

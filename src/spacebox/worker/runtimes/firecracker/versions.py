@@ -33,5 +33,10 @@ def diffs_are_safe(version: Version, memory_mib: int) -> bool:
     return version >= (1, 14, 2) or memory_mib <= _ONE_MEMORY_SLOT_MIB
 
 
+def further_diffs_are_safe(version: Version, memory_mib: int) -> bool:
+    """From one process. Before 1.13.1, a second diff can miss the packets that came since the first."""
+    return version >= (1, 13, 1) and diffs_are_safe(version, memory_mib)
+
+
 def tracking_field_on_load(version: Version) -> str:
     return "track_dirty_pages" if version >= (1, 13, 0) else "enable_diff_snapshots"

@@ -1,9 +1,10 @@
-"""Ends a Firecracker that no longer answers. Nothing in its guest can be reached or saved then."""
+"""Ends a microVM whose agent no longer answers, as when Firecracker or the guest's kernel hangs."""
 
 import asyncio
 
+from spacebox.worker import agent
 from spacebox.worker.records import Instance
-from spacebox.worker.runtimes.firecracker import calls, endings
+from spacebox.worker.runtimes.firecracker import endings
 from spacebox.worker.runtimes.firecracker.jail import Jail
 from spacebox.worker.watch import Watch
 
@@ -20,17 +21,18 @@ class FirecrackerWatch(Watch):
     def rouse(self) -> None:
         """An idle microVM costs next to nothing, and is left to run."""
 
+    async def _is_silent(self) -> bool:
+        try:
+            await agent.call(self.instance, "ping", self._seconds)
+        except OSError as error:
+            return isinstance(error, TimeoutError | ConnectionError)  # other faults are the host's own
+        return False
+
     async def _until_beyond_help(self) -> None:
         missed = 0
+        await asyncio.sleep(self._seconds)
         while missed < _TRIES:
-            if not missed:
-                await asyncio.sleep(self._seconds)
-            try:
-                await self._jail.send(calls.DESCRIBE, seconds=self._seconds)
-                missed = 0
-            except TimeoutError:
-                missed += 1
-            except OSError:  # it is ending, or the fault is the host's
-                missed = 0
+            silent, _ = await asyncio.gather(self._is_silent(), asyncio.sleep(self._seconds))
+            missed = missed + 1 if silent else 0
         self._jail.kill(endings.UNRESPONSIVE)
         await asyncio.sleep(self._seconds)  # its end, with its last words, normally comes first
