@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.api import SSE, Result, events, output, read_until
-from harness.facts import PATIENCE
+from harness.facts import IN_RIG, PATIENCE
 from harness.waiting import until
 
 MIB = 1024 * 1024

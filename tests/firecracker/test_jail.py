@@ -17,8 +17,8 @@ FORGE_ARP = """
 import socket
 link, mac = socket.socket(socket.AF_PACKET, socket.SOCK_RAW), bytes.fromhex("06000ac80002")
 for n in range(20):
-    question = bytes.fromhex("0806 0001 0800 0604 0001") + mac + bytes([192, 0, 2, n, *[0] * 6, 10, 200, 0, 1])
-    link.sendto(bytes([255] * 6) + mac + question, ("eth0", 0))
+    request = bytes.fromhex("0806 0001 0800 0604 0001") + mac + bytes([192, 0, 2, n, *[0] * 6, 10, 200, 0, 1])
+    link.sendto(bytes([255] * 6) + mac + request, ("eth0", 0))
 """
 
 
