@@ -7,9 +7,14 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.facts import FACTS, FIRECRACKER  # noqa: E402
+from harness.facts import FACTS, FIRECRACKER, IN_RIG  # noqa: E402
 from harness.selection import *  # noqa: E402, F403
 from harness.server import Server  # noqa: E402
+
+
+def pytest_runtest_logreport(report):
+    if IN_RIG and report.failed:  # the summary may be an hour away
+        print(f"\n{report.longreprtext}", flush=True)
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness.facts import FACTS, NEEDS_FIRECRACKER
 from harness.microvms import shared_bytes
+from harness.waiting import until
 
 from spacebox.host import settings
 from spacebox.host.home import Home
@@ -103,7 +104,7 @@ def test_disks_are_copied_by_reflink_where_the_filesystem_can_and_else_without_h
             assert 0 < disks.used_bytes(saved) < 16 * MIB
             assert bool(shared_bytes(saved)) == (disks.cost_of_copy(saved) == 0) == reflinks
             await instances.destroy(first)
-            assert not shared_bytes(saved)
+            until(lambda: not shared_bytes(saved))  # XFS frees a deleted file's blocks later
             second = await instances.restore(snapshots.known["snap"], snapshots.folder("snap"))
             await instances.bind(second, Binding("one", 2), {})
             assert bool(shared_bytes(second.folder / DISK)) == reflinks

@@ -192,7 +192,9 @@ class Instances:
                     raise OSError(f"it ended as it booted: {cause}. {runtime.last_words(instance)}") from None
                 if waited > seconds:
                     words = runtime.last_words(instance)
-                    raise TimeoutError(f"it did not boot within {seconds:.0f} s. {words}".strip()) from None
+                    raise TimeoutError(
+                        f"it did not boot within {seconds:.0f} s{words and ': '}{words}"
+                    ) from None
                 if not isinstance(error, TimeoutError):
                     await asyncio.sleep(0.003 + waited / 20)
 
