@@ -203,8 +203,5 @@ def test_fc_fails_without_the_fallback_and_names_the_setting(new_server):
 def test_a_sandbox_with_no_disk_of_its_own_cannot_be_booted_and_stays_as_it_was(api):
     box = api.create()
     box.act("boot", "suspend")  # a running one is left alone
-    assert (box.attempt("boot")["terminal_error"]["details"], box.state) == (
-        {"reason": "no_disk"},
-        "suspended",
-    )
+    assert (box.attempt("boot")["terminal_error"]["reason"], box.state) == ("no_disk", "suspended")
     box.act("wake")

@@ -77,7 +77,7 @@ def test_a_snapshot_from_another_cpu_is_refused_and_kept_and_its_disk_can_be_boo
     path.write_text(json.dumps(manifest))
     server.crash("worker")
     error = box.attempt("wake")["terminal_error"]
-    assert error["details"] == {"reason": "snapshot_not_restorable"}
+    assert error["reason"] == "snapshot_not_restorable"
     assert ("Another family 1 model 2" in error["message"], ":boot" in error["message"]) == (True, True)
     assert (box.state, path.exists()) == ("suspended", True)
     box.act("boot")

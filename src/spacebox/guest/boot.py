@@ -12,6 +12,8 @@ RUN = f"{BASE}/run"
 HOSTNAME = "spacebox"
 
 _DISK = f"{BASE}/disk"
+# Freed for each mount: on a disk with no block or inode left, the overlay would come up read-only for good.
+_RESERVE, _RESERVE_BYTES_EACH = [f"{_DISK}/reserve-{number}" for number in range(8)], 16 * 1024
 _CARRIED_OVER = ("/proc", "/dev", "/sys", "/volumes", f"{BASE}/interpreter", f"{BASE}/agent")
 _FILES = {
     "/etc/hostname": f"{HOSTNAME}\n",
@@ -28,12 +30,26 @@ def _replace(path: str, content: str) -> None:
         file.write(content.encode())
 
 
-def enter_root() -> None:
+def _take_reserve() -> None:
+    try:
+        for path in _RESERVE:
+            with open(path, "xb") as file:
+                os.posix_fallocate(file.fileno(), 0, _RESERVE_BYTES_EACH)
+    except OSError:
+        return
+
+
+def enter_root(*, boots_again: bool) -> None:
+    """`boots_again` says that the disk outlives the guest."""
     upper, work, root = (f"{_DISK}/{name}" for name in ("upper", "work", "root"))
     os.umask(0o022)
+    for path in filter(os.path.exists, _RESERVE if boots_again else ()):
+        os.unlink(path)
     for folder in (upper, work, root):
         os.makedirs(folder, exist_ok=True)
     linux.mount("overlay", root, "overlay", options=f"lowerdir=/,upperdir={upper},workdir={work}")
+    if boots_again:
+        _take_reserve()
     for path in _CARRIED_OVER:
         linux.mount(path, root + path, flags=linux.MS_BIND | linux.MS_REC)
     linux.mount("tmpfs", root + RUN, "tmpfs", options="mode=0755,size=64k")

@@ -34,7 +34,7 @@ def main() -> None:
     listener = socket.socket()
     listener.bind((frames.GUEST_ADDRESS, frames.AGENT_PORT))
     listener.listen(1024)
-    boot.enter_root()
+    boot.enter_root(boots_again=settings["on_linux"])
     if settings["on_linux"]:
         from spacebox.guest.linux_groups import LinuxGroups
 
