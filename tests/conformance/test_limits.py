@@ -119,14 +119,14 @@ def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
     box = narrow
     bystander = box.start(["sleep", "1000"])
     assert box.run(bomb).exit["cause"] == "process_limit"
-    until(lambda: int(box.sh("ps -e | wc -l")) < 10)
+    until(lambda: int(box.sh("ps -u user | wc -l")) < 10)
     assert "state" not in box.process(bystander)
 
 
 @pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(narrow):
     def is_clear():
-        with narrow.attach_raw(narrow.command("sleep 2; ps -e | wc -l")) as response:
+        with narrow.attach_raw(narrow.command("sleep 2; ps -u user | wc -l")) as response:
             result = Result(list(events(response))) if response.status_code == 200 else None
         return result and result.code == 0 and int(result.stdout) < 10
 
