@@ -49,7 +49,7 @@ def shared_servers(sealed, tmp_path_factory):
 
 @pytest.fixture
 def shared_server(shared_servers, host_settings):
-    """Lends one, which the test must leave running."""
+    """Lends one, whose settings the test must leave as they are."""
     lent = []
 
     def lend(**settings):
@@ -59,6 +59,8 @@ def shared_server(shared_servers, host_settings):
 
     yield lend
     for server in lent:
+        if server.process.poll() is not None:
+            server.start()
         server.delete_all()
         server.check_clean()
 

@@ -182,9 +182,8 @@ def test_a_command_gets_its_user_directory_and_variables_and_nothing_of_the_agen
     assert box.run("echo a > /dev/stdout; echo b > /dev/stderr").stderr == "b\n"
 
 
-@pytest.mark.parametrize(
-    ("command", "fields", "status", "words"),
-    [
+def test_a_command_that_cannot_start_is_a_clear_error_every_time(box):
+    for command, fields, status, words in (
         (["no-such-program"], {}, 404, "'no-such-program' was not found"),
         (["./absent"], {}, 404, "No such file"),
         (["/etc/passwd"], {}, 403, "Permission denied"),
@@ -192,14 +191,12 @@ def test_a_command_gets_its_user_directory_and_variables_and_nothing_of_the_agen
         (["true"], {"cwd": "/etc/passwd"}, 400, "Not a directory"),
         (["true"], {"cwd": "/root"}, 403, "directory '/root'"),
         (["true"], {"user": "nobody-here"}, 400, "no user 'nobody-here'"),
-    ],
-)
-def test_a_command_that_cannot_start_is_a_clear_error_every_time(box, command, fields, status, words):
-    created = box.command(command, **fields)
-    for _ in range(2):
-        with box.attach_raw(created) as response:
-            assert response.status_code == status
-            assert words in response.json()["error"]["message"]
+    ):
+        created = box.command(command, **fields)
+        for _ in range(2):
+            with box.attach_raw(created) as response:
+                assert (response.status_code, command, fields) == (status, command, fields)
+                assert words in response.json()["error"]["message"]
 
 
 def test_many_commands_at_once_each_get_their_own_output(box):

@@ -1,6 +1,7 @@
 """Limits hold, a breach ends only its command, and the cause is named."""
 
 import time
+from pathlib import Path
 
 import pytest
 from harness.api import Result, events
@@ -12,11 +13,7 @@ HOG = "chunks = []\nwhile True: chunks.append(b'x' * 8_000_000)"
 
 # The rig has cgroup v2, as most hosts do, whatever the host that runs it has.
 ON_GVISOR = ["gvisor", pytest.param("gvisor", id="gvisor-beside-firecracker", marks=NEEDS_FIRECRACKER)]
-
-
-@pytest.fixture(params=[*ON_GVISOR, FIRECRACKER])
-def runtime(request):
-    return request.param
+on_cgroup_v2_too = pytest.mark.parametrize("runtime", [*ON_GVISOR, FIRECRACKER])
 
 
 def sees_its_memory(box):
@@ -30,6 +27,7 @@ def small(api, runtime):
     return api.create(runtime=runtime, resources={"memory_mib": 256, "disk_mib": 64})
 
 
+@on_cgroup_v2_too
 def test_the_guest_sees_its_own_memory_size_and_can_use_it(small):
     assert sees_its_memory(small)
     assert small.python("import time; x = b'x' * 200_000_000; time.sleep(1)").code == 0
@@ -58,10 +56,21 @@ def test_running_out_of_memory_ends_only_that_command(small, hog):
     assert "state" not in small.process(bystander)
 
 
+@on_cgroup_v2_too
 def test_the_memory_limit_holds_after_a_wake(small):
     small.act("suspend", "wake")
     assert small.python(HOG).exit["cause"] == "out_of_memory"
     assert sees_its_memory(small)
+
+
+@on_cgroup_v2_too
+def test_the_hosts_cgroup_limits_memory_and_tasks_and_a_command_meets_its_own_limit_first(server, box):
+    cgroup = server.instance(box).cgroup
+    assert cgroup.v2 or not IN_RIG
+    assert 512 * 2**20 < cgroup.memory_limit() <= 1152 * 2**20
+    assert int(Path(cgroup.paths[0], "pids.max").read_text()) < 16000
+    assert box.python(HOG).exit["cause"] == "out_of_memory"
+    assert (cgroup.oom_kills(), cgroup.refused_forks()) == (0, 0)
 
 
 def test_shared_memory_has_a_size(small):
@@ -70,6 +79,7 @@ def test_shared_memory_has_a_size(small):
     assert small.sh("rm /dev/shm/fill; echo next") == "next"
 
 
+@on_cgroup_v2_too
 def test_a_full_disk_fails_the_write_and_the_sandbox_carries_on(small):
     for _ in range(2):
         result = small.run("head -c 200M /dev/urandom > /tmp/fill")
@@ -91,6 +101,7 @@ def test_disk_is_not_memory(api, runtime):
     assert box.sh(script) == str(mib * 1024 * 1024)
 
 
+@on_cgroup_v2_too
 def test_cpu_use_stays_within_the_quota(server, box):
     cgroup = server.instance(box).cgroup
     began, used = time.monotonic(), cgroup.cpu_seconds()
@@ -105,15 +116,20 @@ def narrow(shared_server, runtime):
     return shared_server(max_processes=96).api.create(runtime=runtime)
 
 
+@on_cgroup_v2_too
+def test_a_loop_that_starts_processes_is_ended_at_the_limit(narrow):
+    assert narrow.run("while :; do sleep 1000 & done").exit["cause"] == "process_limit"
+    until(lambda: int(narrow.sh("ps -u user | wc -l")) < 10)
+
+
 @pytest.mark.parametrize(
     "bomb",
     [
-        "while :; do sleep 1000 & done",
         "f() { f | f & }; f; sleep 1000",
         "python3 -c 'import os, time\nwhile os.fork(): pass\ntime.sleep(1000)'",
         "python3 -c 'import os\ntry:\n  while os.fork(): pass\nexcept OSError: os.read(os.pipe()[0], 1)'",
     ],
-    ids=["loop", "tree", "gives-up", "zombies"],
+    ids=["tree", "gives-up", "zombies"],
 )
 def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
     box = narrow
@@ -123,7 +139,6 @@ def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
     assert "state" not in box.process(bystander)
 
 
-@pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(narrow):
     def is_clear():
         with narrow.attach_raw(narrow.command("sleep 2; ps -u user | wc -l")) as response:
@@ -136,7 +151,6 @@ def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(n
 
 @pytest.mark.slow
 @pytest.mark.timeout(600 * PATIENCE)
-@pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_the_default_shape_survives_a_fork_bomb_at_the_default_limit(box):
     assert box.run("f() { f | f & }; f; sleep 1000").exit["cause"] in ("process_limit", "out_of_memory")
     assert box.sh("echo next") == "next"

@@ -32,8 +32,9 @@ GOALS = {"pause": "paused", "suspend": "suspended", "wake": "running"}
 
 
 @pytest.fixture
-def own(new_server, runtime):
-    return new_server(runtimes=runtime).start()
+def own(shared_server, runtime):
+    """One that may be stopped and killed."""
+    return shared_server(runtimes=runtime)
 
 
 def keeper(box):
@@ -206,7 +207,8 @@ def test_a_sandbox_whose_runtime_is_killed_fails_also_while_no_server_runs(own, 
     assert [box.read()["failure"]["reason"] for box in (first, second)] == ["runtime_exited"] * 2
 
 
-def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(own, runtime, tmp_path):
+def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(new_server, runtime, tmp_path):
+    own = new_server(runtimes=runtime).start()
     running, paused, suspended, woken = boxes = [own.api.create(runtime=runtime) for _ in range(4)]
     alive = keeper(suspended)
     paused.act("pause")
@@ -233,7 +235,10 @@ def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(own, 
     assert alive()
 
 
-def test_a_suspended_sandbox_wakes_after_the_cache_is_gone_and_the_agent_has_changed(own, runtime, tmp_path):
+def test_a_suspended_sandbox_wakes_after_the_cache_is_gone_and_the_agent_has_changed(
+    new_server, runtime, tmp_path
+):
+    own = new_server(runtimes=runtime).start()
     box = own.api.create(runtime=runtime)
     alive = keeper(box)
     box.act("suspend")
