@@ -77,8 +77,8 @@ def test_a_template_that_does_not_grant_sudo_has_none(new_server, runtime):
     assert (result.stdout, result.code, "does not grant sudo" in result.stderr) == ("", 1, True)
 
 
-def test_the_release_records_its_digest_and_package_versions(api, box):
-    (variant,) = api.get("/v1/templates/seed").json()["variants"]
+def test_the_release_records_its_digest_and_package_versions(api, box, runtime):
+    (variant,) = (v for v in api.get("/v1/templates/seed").json()["variants"] if v["runtime"] == runtime)
     assert variant["content_hash"] == box.read()["template_digest"]
     installed = box.sh(["dpkg-query", "-W", "-f", "${Package} ${Version}\n"])
     assert variant["packages"] == dict(line.split() for line in installed.splitlines())

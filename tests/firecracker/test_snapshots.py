@@ -88,7 +88,7 @@ def test_a_snapshot_from_another_cpu_is_refused_and_kept_and_its_disk_can_be_boo
 def test_a_snapshot_without_all_its_memory_is_refused_and_boots_on_a_full_disk(server, api):
     box = api.create(resources={"disk_mib": 16})
     box.sh("echo kept > note")
-    assert box.run("cat /dev/zero > fill", user="root").exit["cause"] == "disk_full"
+    assert box.run("cat /dev/zero > fill").exit["cause"] == "disk_full"
     box.act("suspend")
     (memory,) = server.home.snapshots.glob("*/memory")
     with memory.open("r+b") as file:
@@ -97,4 +97,4 @@ def test_a_snapshot_without_all_its_memory_is_refused_and_boots_on_a_full_disk(s
     memory.unlink()
     assert "its file memory is gone" in box.attempt("wake")["terminal_error"]["message"]
     box.act("boot")
-    assert box.sh("cat note; rm -f fill; echo more > more; cat more").split() == ["kept", "more"]
+    assert box.sh("cat note; rm fill; echo more > more; cat more").split() == ["kept", "more"]
