@@ -17,6 +17,12 @@ class Tenant:
 
 
 @pytest.fixture
+def runtime():
+    """These are about control, which is the same whatever the guest runs on."""
+    return "gvisor"
+
+
+@pytest.fixture
 def anonymous(server):
     with httpx.Client(base_url=server.api_url, timeout=60, verify=False) as client:
         yield client

@@ -2,6 +2,7 @@
 
 from harness.api import Box, Result, read_until
 from harness.contract import moment, pages, post_sandbox, refused
+from harness.facts import on_every_runtime
 
 
 def test_the_list_waits_for_a_sandbox_that_is_coming_up(api):
@@ -36,6 +37,7 @@ def test_a_process_shows_its_exit_once_it_has_one_and_never_its_env(box):
     assert exited == running | {"state": "exited", "exit_code": 137, "exit_status": "signaled", "signal": 9}
 
 
+@on_every_runtime
 def test_each_way_to_end_has_its_status_and_code(box):
     for line, timeout, status, code in (
         ("exit 3", None, "exited", 3),
@@ -53,6 +55,7 @@ def test_each_way_to_end_has_its_status_and_code(box):
         assert ("signal" in read) == (status != "exited")
 
 
+@on_every_runtime
 def test_every_signal_is_delivered(box):
     command = box.command("trap 'echo got' USR1; echo armed; while :; do sleep 0.02; done")
     path = f"{box.path}/processes/{command['process_id']}:signal"

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from harness.api import Result, bearer, output, read_until
 from harness.contract import unknown
+from harness.facts import only_on
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -68,6 +69,7 @@ def kinds(frames):
 
 
 @pytest.mark.parametrize("transport", ["first_frame", "sec_websocket_protocol", "authorization_header"])
+@only_on("gvisor")
 def test_each_token_transport_starts_the_command(box, transport):
     command = box.command("echo hello")
     token = command["attach"]["token"]
@@ -171,6 +173,7 @@ def test_a_connection_outlasts_a_suspend(box):
     assert (output(frames), Result(frames).code) == (b"meanwhile", 0)
 
 
+@only_on("gvisor")
 def test_a_bad_frame_gets_an_error_and_the_connection_goes_on(box):
     command = box.command(["sleep", "600"])
     with attached(box, command) as socket:
@@ -199,6 +202,7 @@ def test_a_bad_frame_gets_an_error_and_the_connection_goes_on(box):
         assert next(socket) == {"type": "control_accepted", "seq": 7}
 
 
+@only_on("gvisor")
 def test_input_must_be_base64_and_come_before_close_stdin(box):
     with attached(box, box.command(["sleep", "600"], stdin=True)) as socket:
         for text in ("-_8K", "YQ", "é"):
@@ -210,6 +214,7 @@ def test_input_must_be_base64_and_come_before_close_stdin(box):
         assert socket.error() == "input_not_supported"
 
 
+@only_on("gvisor")
 def test_a_wrong_first_frame_ends_the_connection_and_starts_nothing(box):
     command, other = box.command("touch /tmp/ran"), box.command("true")
     nowhere = {"attach": {"url": f"/v1/sessions/{unknown('proc_')}/attach"}}
@@ -226,6 +231,7 @@ def test_a_wrong_first_frame_ends_the_connection_and_starts_nothing(box):
     assert box.run("test -e /tmp/ran").code == 1
 
 
+@only_on("gvisor")
 def test_sockets_without_a_token_are_few_and_short_lived(box):
     command = box.command("true")
     with ExitStack() as stack:
@@ -234,6 +240,7 @@ def test_sockets_without_a_token_are_few_and_short_lived(box):
     assert sorted(codes) == ["attach_deadline_exceeded"] * 64 + ["too_many_unauthenticated_sockets"]
 
 
+@only_on("gvisor")
 def test_a_wrong_handshake_is_an_http_error(box):
     command = box.command("true")
     for options, status, code in (
@@ -247,6 +254,7 @@ def test_a_wrong_handshake_is_an_http_error(box):
         assert (response.status_code, json.loads(response.body)["error"]["code"]) == (status, code)
 
 
+@only_on("gvisor")
 def test_an_attach_that_cannot_be_served_says_why(box):
     def refusal(command):
         with opened(box, command, additional_headers=bearer(command["attach"]["token"])) as socket:

@@ -12,8 +12,9 @@ PATIENCE = 6 if IN_RIG else 1
 
 NEEDS_FIRECRACKER = [pytest.mark.firecracker, pytest.mark.slow]
 FIRECRACKER = pytest.param("firecracker", marks=NEEDS_FIRECRACKER)
+on_every_runtime = pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 
 
 def only_on(runtime):
-    """In place of the `runtime` fixture, for what the other runtime does not have."""
+    """In place of the `runtime` fixture, for what the other runtime lacks, or no runtime has a part in."""
     return pytest.mark.parametrize("runtime", [FIRECRACKER if runtime == "firecracker" else runtime])
