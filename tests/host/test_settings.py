@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from spacebox.host import settings
-from spacebox.host.settings import Address, Settings
+from spacebox.host.settings import Settings
+from spacebox.host.values import Address
 from spacebox.model.errors import SpaceError
 from spacebox.model.shapes import RuntimeName
 

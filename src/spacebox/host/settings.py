@@ -1,131 +1,25 @@
 """Every setting, declared once: each is a SPACE_* variable and a key in SPACE_HOME/config.toml."""
 
 import difflib
-import math
+import json
 import os
 import pwd
-import re
-import tomllib
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
+from spacebox.host import egress_values, typed_files, values
+from spacebox.host.egress_values import Parsed, Proxy
+from spacebox.host.values import Address
 from spacebox.model import limits
-from spacebox.model.errors import excerpt, invalid
-from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName, Size
+from spacebox.model.egress.credentials import Declared
+from spacebox.model.egress.policy import Destination
+from spacebox.model.egress.profiles import Profile
+from spacebox.model.errors import SpaceError, excerpt, invalid
+from spacebox.model.shapes import RuntimeName, Size
 
 T = TypeVar("T")
-
-# What a web page or a word processor puts where one sees a space, or nothing.
-_ODD_SPACE = re.compile(r"[\u00a0\u2000-\u200b\u202f\u2060\u3000\ufeff]")
-_CURLY_QUOTE = re.compile(r"[\u2018-\u201e]")
-
-
-@dataclass(frozen=True)
-class Address:
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def url(self) -> str:
-        """Where a client on this host finds it."""
-        return f"http://{Address({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(self.host, self.host), self.port)}"
-
-
-def _address(text: str) -> Address:
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
-    if not match or int(match[3]) > 65535:
-        raise ValueError("HOST:PORT, such as 127.0.0.1:8080")
-    return Address(match[1] or match[2], int(match[3]))
-
-
-def _url(text: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text, re.IGNORECASE):
-        raise ValueError("an address that starts with http:// or https://")
-    try:
-        urlsplit(text).port  # noqa: B018 (reading it checks it)
-    except ValueError:
-        raise ValueError("an address with a valid port") from None
-    return text.rstrip("/")
-
-
-def _token(text: str) -> str:
-    if not re.fullmatch(r"[!-~]+", text):
-        raise ValueError("printable ASCII with no space")
-    return text
-
-
-def _password(text: str) -> str:
-    if len(text.encode(errors="replace")) > limits.PASSWORD_BYTES:
-        raise ValueError(f"at most {limits.PASSWORD_BYTES} bytes long")
-    return text
-
-
-def _whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        # 4.000 is four to some and four thousand to others.
-        if not re.fullmatch(r"[0-9]{1,10}(\.0)?", text) or not least <= float(text) <= most:
-            raise ValueError(f"a whole number from {least} to {most}, in digits alone")
-        return int(float(text))
-
-    return parse
-
-
-def _positive(text: str) -> float:
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?", text) or not 0 < float(text) < math.inf:
-        raise ValueError("a number above zero, such as 8 or 1.5")
-    return float(text)
-
-
-def _choice(*names: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        name = unicodedata.normalize("NFKC", text).lower()
-        if name not in names:
-            raise ValueError("one of " + ", ".join(names))
-        return name
-
-    return parse
-
-
-def _fallback(text: str) -> RuntimeName:
-    return RUNTIME_SPELLINGS[_choice("gvisor", "gv")(text)]
-
-
-def _runtimes(text: str) -> tuple[RuntimeName, ...]:
-    spelled = _choice("firecracker", "fc", "gvisor", "gv")
-    try:
-        named = {RUNTIME_SPELLINGS[spelled(word)] for word in re.findall(r"[^\s,]+", text)}
-    except ValueError:
-        named = set()
-    if not named:
-        raise ValueError("firecracker, gvisor, or both with a comma between them")
-    return tuple(name for name in RuntimeName if name in named)
-
-
-def _switch(text: str) -> bool:
-    return _choice("true", "false", "1", "0", "yes", "no", "on", "off")(text) in ("true", "1", "yes", "on")
-
-
-def _path(text: str) -> Path:
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:  # config.toml is UTF-8 whatever the locale is
-        text = os.fsdecode(text.encode(errors="surrogateescape"))
-    return Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _cgroup_path(text: str) -> str:
-    if not text.startswith("/") or ".." in text.split("/"):
-        raise ValueError("a path in the cgroup tree that starts with /")
-    return text
 
 
 def _setting(default: T, parse: Callable[[str], T], meaning: str, *, secret: bool = False) -> T:
@@ -136,106 +30,159 @@ def _setting(default: T, parse: Callable[[str], T], meaning: str, *, secret: boo
 @dataclass(frozen=True)
 class Settings:
     home: Path = _setting(
-        Path("~/.local/share/spacebox"), _path, "The folder that holds all state. A variable only."
+        Path("~/.local/share/spacebox"), values.path, "The folder that holds all state. A variable only."
     )
     cache: Path = _setting(
-        Path("~/.cache/spacebox"), _path, "Fetched programs and built templates. May be shared or deleted."
+        Path("~/.cache/spacebox"),
+        values.path,
+        "Fetched programs and built templates. May be shared or deleted.",
     )
-    listen: Address = _setting(Address("127.0.0.1", 8080), _address, "Where the API listens.")
+    listen: Address = _setting(Address("127.0.0.1", 8080), values.address, "Where the API listens.")
     data_plane_listen: Address = _setting(
-        Address("127.0.0.1", 8090), _address, "Where the data plane listens."
+        Address("127.0.0.1", 8090), values.address, "Where the data plane listens."
     )
     console_password: str | None = _setting(
-        None, _password, "The password of `root@local`. Generated at first start if unset.", secret=True
+        None, values.password, "The password of `root@local`. Generated at first start if unset.", secret=True
     )
-    api_url: str | None = _setting(None, _url, "For clients: the API, if it is not this home's server.")
+    api_url: str | None = _setting(None, values.url, "For clients: the API, if it is not this home's server.")
     data_plane_url: str | None = _setting(
-        None, _url, "For clients: the data plane, if it is not at the API's origin."
+        None, values.url, "For clients: the data plane, if it is not at the API's origin."
     )
     api_token: str | None = _setting(
-        None, _token, "For clients: the key, if it is not this home's.", secret=True
+        None, values.token, "For clients: the key, if it is not this home's.", secret=True
     )
     template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
     runtimes: tuple[RuntimeName, ...] = _setting(
         (RuntimeName.FIRECRACKER, RuntimeName.GVISOR),
-        _runtimes,
+        values.runtimes,
         "The runtimes that sandboxes may have. `firecracker` alone forbids gVisor altogether.",
     )
     runtime_fallback: RuntimeName | None = _setting(
-        None, _fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
+        None, values.fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
     )
-    runsc: Path | None = _setting(None, _path, "The runsc to use. Else one from PATH, else Debian's.")
+    runsc: Path | None = _setting(None, values.path, "The runsc to use. Else one from PATH, else Debian's.")
     gvisor_platform: str = _setting(
         "systrap",
-        _choice("systrap", "ptrace", "kvm"),
+        values.choice("systrap", "ptrace", "kvm"),
         "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`. See performance.md first.",
     )
     firecracker: Path | None = _setting(
-        None, _path, "The firecracker to use, with its jailer beside it. Else from PATH, else downloaded."
+        None,
+        values.path,
+        "The firecracker to use, with its jailer beside it. Else from PATH, else downloaded.",
     )
     firecracker_mirror: str = _setting(
         "https://github.com/firecracker-microvm/firecracker/releases/download",
-        _url,
+        values.url,
         "Where set-up downloads Firecracker's release from.",
     )
     firecracker_console: bool = _setting(
         False,
-        _switch,
+        values.switch,
         "For debugging: turns on new microVMs' consoles, and logs the last lines of one that ends.",
     )
     firecracker_silence_seconds: int = _setting(
-        300, _whole(5), "How long a microVM may fail to answer before it is killed."
+        300, values.whole(5), "How long a microVM may fail to answer before it is killed."
     )
     firecracker_first_uid: int = _setting(
         0x70000000,
-        _whole(65536, 2**31 - 2**24),
+        values.whole(65536, 2**31 - 2**24),
         "Each microVM gets one of the 2^24 uids and gids from here on.",
     )
     kvm_trial_seconds: int = _setting(
-        8, _whole(1, 3600), "How long a trial microVM may take to boot before KVM counts as not working."
+        8,
+        values.whole(1, 3600),
+        "How long a trial microVM may take to boot before KVM counts as not working.",
     )
     disk_mib_per_second: int = _setting(
-        512, _whole(0, 2**20), "How fast a microVM may read and write each of its drives. 0 is no limit."
+        512,
+        values.whole(0, 2**20),
+        "How fast a microVM may read and write each of its drives. 0 is no limit.",
     )
     disk_operations_per_second: int = _setting(
-        20000, _whole(0), "The same, counted in requests. 0 is no limit."
+        20000, values.whole(0), "The same, counted in requests. 0 is no limit."
     )
     network_mib_per_second: int = _setting(
         256,
-        _whole(0, 2**20),
+        values.whole(0, 2**20),
         "How fast a microVM may send, and receive, commands' streams included. 0 is no limit.",
     )
-    debian_mirror: str | None = _setting(None, _url, "The mirror that set-up fetches Debian's packages from.")
-    default_vcpu: int = _setting(1, _whole(1, 1024), "CPUs of a sandbox that names none.")
+    egress_private_ranges: tuple[str, ...] | None = _setting(
+        None, egress_values.ranges, "Private ranges that every tenant's policy may allow: CIDRs, with commas."
+    )
+    egress_refused_ranges: tuple[str, ...] | None = _setting(
+        None,
+        egress_values.ranges,
+        "Ranges that no policy can allow, such as the host's address behind a NAT.",
+    )
+    egress_profiles: Parsed[dict[str, Profile]] | None = _setting(
+        None, egress_values.profiles, "The operator's additions to policies, by name, as JSON. See egress.md."
+    )
+    egress_packages: bool = _setting(
+        True, values.switch, "Whether a policy may allow the package indexes that this host uses."
+    )
+    egress_connections: int = _setting(
+        512, values.whole(1, 16384), "Open connections from one sandbox to the outside."
+    )
+    egress_ca_file: Path | None = _setting(
+        None, values.path, "Certificates that intercepted origins are verified with, beside the host's."
+    )
+    tls_interception_exemptions: Parsed[tuple[Destination, ...]] | None = _setting(
+        None, egress_values.exemptions, "Names that no policy intercepts, as a JSON list of its entries."
+    )
+    dns_servers: tuple[Address, ...] | None = _setting(
+        None, egress_values.servers, "Where the gateway looks names up, with commas. Else as the host does."
+    )
+    upstream_proxy: Proxy | None = _setting(
+        None, egress_values.proxy, "The HTTP proxy that the gateway reaches public hosts by.", secret=True
+    )
+    upstream_proxy_by_name: bool = _setting(
+        False,
+        values.switch,
+        "Gives that proxy names, not addresses, and trusts it to keep them from leading inward.",
+    )
+    secrets: Parsed[dict[str, Declared]] | None = _setting(
+        None,
+        egress_values.secrets,
+        "Secrets in files or variables of the host. In config.toml only; see secrets.md.",
+        secret=True,
+    )
+    debian_mirror: str | None = _setting(
+        None, values.url, "The mirror that set-up fetches Debian's packages from."
+    )
+    default_vcpu: int = _setting(1, values.whole(1, 1024), "CPUs of a sandbox that names none.")
     default_memory_mib: int = _setting(
-        512, _whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."
+        512, values.whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."
     )
-    default_disk_mib: int = _setting(4096, _whole(1), "Disk of a sandbox that names none.")
-    max_vcpu: int = _setting(32, _whole(1, 1024), "The most CPUs that a sandbox may ask for.")
+    default_disk_mib: int = _setting(4096, values.whole(1), "Disk of a sandbox that names none.")
+    max_vcpu: int = _setting(32, values.whole(1, 1024), "The most CPUs that a sandbox may ask for.")
     max_memory_mib: int = _setting(
-        8192, _whole(limits.MIN_MEMORY_MIB), "The most memory that a sandbox may ask for."
+        8192, values.whole(limits.MIN_MEMORY_MIB), "The most memory that a sandbox may ask for."
     )
-    max_disk_mib: int = _setting(131072, _whole(1), "The most disk that a sandbox may ask for.")
-    max_processes: int = _setting(512, _whole(16, 32768), "Processes and threads in one sandbox.")
+    max_disk_mib: int = _setting(131072, values.whole(1), "The most disk that a sandbox may ask for.")
+    max_processes: int = _setting(512, values.whole(16, 32768), "Processes and threads in one sandbox.")
     max_open_files: int = _setting(
-        8192, _whole(256, 1048576), "Open descriptors of one process in a sandbox."
+        8192, values.whole(256, 1048576), "Open descriptors of one process in a sandbox."
     )
     memory_overcommit: float = _setting(
-        8.0, _positive, "The sandboxes' summed memory may reach this multiple of the host's."
+        8.0, values.positive, "The sandboxes' summed memory may reach this multiple of the host's."
     )
-    min_free_memory_mib: int = _setting(256, _whole(0), "Host memory that sandboxes must leave free.")
-    min_free_disk_mib: int = _setting(1024, _whole(0), "Disk under the home that sandboxes must leave free.")
+    min_free_memory_mib: int = _setting(256, values.whole(0), "Host memory that sandboxes must leave free.")
+    min_free_disk_mib: int = _setting(
+        1024, values.whole(0), "Disk under the home that sandboxes must leave free."
+    )
     cgroup_parent: str | None = _setting(
         None,
-        _cgroup_path,
+        values.cgroup_path,
         "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1.",
     )
     control_uid: int | None = _setting(
-        None, _whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
+        None, values.whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
     )
+    gateway_uid: int | None = _setting(None, values.whole(1), "The same for the gateway.")
     log_level: str = _setting(
         "info",
-        _choice("debug", "info", "warning", "error"),
+        values.choice("debug", "info", "warning", "error"),
         "How much the server logs: `debug`, `info`, `warning` or `error`.",
     )
 
@@ -246,6 +193,14 @@ class Settings:
     @property
     def largest_size(self) -> Size:
         return Size(self.max_vcpu, self.max_memory_mib, self.max_disk_mib)
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        return self.egress_profiles.value if self.egress_profiles else {}
+
+    @property
+    def declared_secrets(self) -> dict[str, Declared]:
+        return self.secrets.value if self.secrets else {}
 
     def as_text(self) -> dict[str, str]:
         """What `parse` turns back into these settings."""
@@ -259,26 +214,33 @@ def spell(value: object) -> str:
 
 
 _FIELDS = {declared.name: declared for declared in fields(Settings)}
+# These may be a list or a table in config.toml.
+_LISTS = ("runtimes", "egress_private_ranges", "egress_refused_ranges", "dns_servers")
+_DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
 
 
 def variable(name: str) -> str:
     return f"SPACE_{name.upper()}"
 
 
-def parse(values: Mapping[str, str], origins: Mapping[str, str] | None = None) -> Settings:
+def parse(texts: Mapping[str, str], origins: Mapping[str, str] | None = None) -> Settings:
     parsed: dict[str, Any] = {}
-    for name, text in values.items():
-        metadata = _FIELDS[name].metadata
+    for name, text in texts.items():
+        metadata, origin = _FIELDS[name].metadata, (origins or {}).get(name, variable(name))
         try:
             if "\0" in text:
                 raise ValueError("free of NUL characters")
             parsed[name] = metadata["parse"](text)
         except ValueError as wanted:
             got = "" if metadata["secret"] else f"; got {excerpt(text)}"
-            raise invalid(f"{(origins or {}).get(name, variable(name))} must be {wanted}{got}") from None
+            raise invalid(f"{origin} must be {wanted}{got}") from None
+        except SpaceError as error:
+            raise invalid(f"{origin}: {error.message}") from None
     settings = Settings(**parsed)
     if settings.runtime_fallback not in (None, *settings.runtimes):
         raise invalid(f"{variable('runtime_fallback')} names a runtime that {variable('runtimes')} forbids")
+    if settings.gateway_uid and settings.gateway_uid == settings.control_uid:
+        raise invalid(f"{variable('gateway_uid')} must differ from {variable('control_uid')}")
     for name in ("vcpu", "memory_mib", "disk_mib"):
         if getattr(settings.default_size, name) > getattr(settings.largest_size, name):
             raise invalid(f"{variable('default_' + name)} is above {variable('max_' + name)}")
@@ -311,44 +273,9 @@ def _suggestion(name: str, spelled: Callable[[str], str]) -> str:
     return f"; did you mean {spelled(nearest[0])}?" if nearest else ""
 
 
-def _without_marks_of_pasting(text: str) -> str:
-    """Drops a code fence around the whole, and odd spaces that come before a line's first quote."""
-    text = re.sub(r"\A(\s*)```\w*[ \t]*(\n.*\n)[ \t]*```\s*\Z", r"\1\2", text, flags=re.DOTALL)
-    return re.sub(r"(?m)^[^\"'\n]+", lambda start: _ODD_SPACE.sub(" ", start[0]), text)
-
-
-def _advice(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Never quotes the line, which may hold a secret."""
-    place = re.search(r"at line (\d+)", str(error))
-    line = text.split("\n")[int(place[1]) - 1 if place else -1]
-    if odd := _ODD_SPACE.search(line):
-        return f"That line has the invisible character U+{ord(odd[0]):04X}; type it again"
-    if _CURLY_QUOTE.search(line):
-        return 'That line has a curly quote; use straight ones (")'
-    if "\\" in line:
-        return "Put text that has a backslash in single quotes"
-    return 'Write each setting once, as key = "text" or key = 123'
-
-
-def _document(data: bytes, path: Path) -> dict[str, Any]:
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise invalid(f"line {line} of {path} is not UTF-8; save the file in that encoding") from None
-    text = re.sub(r"\r\n?", "\n", text)
-    with suppress(tomllib.TOMLDecodeError):  # a valid file is read as it is
-        return tomllib.loads(text, parse_float=Decimal)
-    text = _without_marks_of_pasting(text)
-    try:
-        return tomllib.loads(text, parse_float=Decimal)
-    except tomllib.TOMLDecodeError as error:
-        raise invalid(f"{path} is not valid TOML: {error}. {_advice(text, error)}") from None
-
-
 def _read_file(path: Path) -> Iterable[tuple[str, str]]:
     try:
-        document = _document(path.read_bytes(), path)
+        document = typed_files.read_toml(typed_files.decode(path.read_bytes(), path), path)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
@@ -358,7 +285,13 @@ def _read_file(path: Path) -> Iterable[tuple[str, str]]:
     seen = set()
     for key, value in document.items():
         name = key.strip().lower().replace("-", "_").removeprefix("space_")
-        if isinstance(value, dict) or (isinstance(value, list) and not (name == "runtimes" and value)):
+        if name in _DOCUMENTS and isinstance(value, dict | list):
+            value = json.dumps(
+                egress_values.anchored(value, path.parent) if name == "secrets" else value, default=str
+            )
+        if isinstance(value, dict) or (
+            isinstance(value, list) and not (name in _LISTS and (value or name != "runtimes"))
+        ):
             raise invalid(f"{excerpt(key)} in {path} must be one value at the top level, not a table or list")
         if name == "home":
             raise invalid(f"{path} cannot set home, which says where that file is; set SPACE_HOME")
@@ -369,32 +302,34 @@ def _read_file(path: Path) -> Iterable[tuple[str, str]]:
         seen.add(name)
         text, parser = spell(value), _FIELDS[name].metadata["parse"]
         # These take any text, and TOML does not keep how `true`, `0x10` or `1_000` was spelled.
-        if parser in (str, _path, _password, _token) and not isinstance(value, str):
+        if parser in (str, values.path, values.password, values.token) and not isinstance(value, str):
             raise invalid(f"{name} in {path} must be text: put it in quotes")
-        if parser is _path and text.strip():
+        if parser is values.path and text.strip():
             text = str(path.parent / os.path.expanduser(text.strip()))
         yield name, text
 
 
 def load(environ: Mapping[str, str], warn: Callable[[str], None] = lambda _: None) -> Settings:
     """A variable wins over the file, and an empty value counts as unset."""
-    values = _default_folders(environ)
+    texts = _default_folders(environ)
     origins: dict[str, str] = {}
 
     def take(name: str, text: str, origin: str) -> None:
         if text.strip():
-            values[name] = text.rstrip("\r\n") if name == "console_password" else text.strip()
+            texts[name] = text.rstrip("\r\n") if name == "console_password" else text.strip()
             origins[name] = origin
-            if odd := _ODD_SPACE.search(values[name]):
+            if odd := typed_files.ODD_SPACE.search(texts[name]):
                 warn(f"{origin} has the invisible character U+{ord(odd[0]):04X}, which counts as part of it")
 
-    config = _path(environ.get("SPACE_HOME", "").strip() or values["home"]) / "config.toml"
+    config = values.path(environ.get("SPACE_HOME", "").strip() or texts["home"]) / "config.toml"
     for name, text in _read_file(config):
         take(name, text, f"{name} in {config}")
     for key, text in environ.items():
         name = key.removeprefix("SPACE_").lower()
+        if key == variable("secrets") and text.strip():
+            raise invalid(f"{key} cannot be set; declare secrets in {config}")
         if key == variable(name) and name in _FIELDS:
             take(name, text, key)
         elif key.startswith("SPACE_"):
             warn(f"{key} is not a setting and is ignored{_suggestion(name, variable)}")
-    return parse(values, origins)
+    return parse(texts, origins)

@@ -11,7 +11,8 @@ from spacebox.host import files, packages
 from spacebox.host.home import Home
 from spacebox.host.lease import Lease
 from spacebox.host.preflight import Finding
-from spacebox.host.settings import Address, Settings, variable
+from spacebox.host.settings import Settings, variable
+from spacebox.host.values import Address
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB, MIN_MEMORY_MIB
 from spacebox.model.shapes import RuntimeName

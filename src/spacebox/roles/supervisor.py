@@ -18,8 +18,8 @@ from spacebox.host import files, preflight
 from spacebox.host.home import Home
 from spacebox.host.lease import Lease
 from spacebox.host.progress import say
-from spacebox.host.settings import Address
 from spacebox.host.tasks import Task
+from spacebox.host.values import Address
 from spacebox.model.errors import unmet
 from spacebox.provision import setup
 from spacebox.roles import process, provisions

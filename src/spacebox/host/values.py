@@ -1,0 +1,115 @@
+"""The forms that a setting's text can have. Each reader raises ValueError with what it wanted."""
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from spacebox.model import limits
+from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def url(self) -> str:
+        """Where a client on this host finds it."""
+        return f"http://{Address({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(self.host, self.host), self.port)}"
+
+
+def address(text: str) -> Address:
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
+    if not match or int(match[3]) > 65535:
+        raise ValueError("HOST:PORT, such as 127.0.0.1:8080")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#]+[^\s?#]*", text, re.IGNORECASE):
+        raise ValueError("an address that starts with http:// or https://")
+    try:
+        urlsplit(text).port  # noqa: B018 (reading it checks it)
+    except ValueError:
+        raise ValueError("an address with a valid port") from None
+    return text.rstrip("/")
+
+
+def token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("printable ASCII with no space")
+    return text
+
+
+def password(text: str) -> str:
+    if len(text.encode(errors="replace")) > limits.PASSWORD_BYTES:
+        raise ValueError(f"at most {limits.PASSWORD_BYTES} bytes long")
+    return text
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        # 4.000 is four to some and four thousand to others.
+        if not re.fullmatch(r"[0-9]{1,10}(\.0)?", text) or not least <= float(text) <= most:
+            raise ValueError(f"a whole number from {least} to {most}, in digits alone")
+        return int(float(text))
+
+    return parse
+
+
+def positive(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+([eE][+-]?[0-9]+)?", text) or not 0 < float(text) < math.inf:
+        raise ValueError("a number above zero, such as 8 or 1.5")
+    return float(text)
+
+
+def choice(*names: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        name = unicodedata.normalize("NFKC", text).lower()
+        if name not in names:
+            raise ValueError("one of " + ", ".join(names))
+        return name
+
+    return parse
+
+
+def fallback(text: str) -> RuntimeName:
+    return RUNTIME_SPELLINGS[choice("gvisor", "gv")(text)]
+
+
+def runtimes(text: str) -> tuple[RuntimeName, ...]:
+    spelled = choice("firecracker", "fc", "gvisor", "gv")
+    try:
+        named = {RUNTIME_SPELLINGS[spelled(word)] for word in re.findall(r"[^\s,]+", text)}
+    except ValueError:
+        named = set()
+    if not named:
+        raise ValueError("firecracker, gvisor, or both with a comma between them")
+    return tuple(name for name in RuntimeName if name in named)
+
+
+def switch(text: str) -> bool:
+    return choice("true", "false", "1", "0", "yes", "no", "on", "off")(text) in ("true", "1", "yes", "on")
+
+
+def path(text: str) -> Path:
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:  # config.toml is UTF-8 whatever the locale is
+        text = os.fsdecode(text.encode(errors="surrogateescape"))
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def cgroup_path(text: str) -> str:
+    if not text.startswith("/") or ".." in text.split("/"):
+        raise ValueError("a path in the cgroup tree that starts with /")
+    return text

@@ -1,0 +1,1 @@
+"""What may leave a sandbox: policies, and the verdicts that follow from them."""

@@ -1,0 +1,119 @@
+"""A network policy, in its normal form."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from spacebox.model.egress import addresses
+from spacebox.model.egress.addresses import Address
+
+_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+# Resolvers and proxies read a name that ends in a number as an address.
+_DOMAIN = re.compile(rf"(?:{_LABEL}\.)+(?!(?:[0-9]+|0x[0-9a-f]*)$){_LABEL}")
+_HOST = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*(?!(?:[0-9]+|0x[0-9a-f]*)$)[a-z0-9_-]{1,63}")
+
+
+def is_domain(name: str) -> bool:
+    """Whether a policy may list it."""
+    return len(name) <= 253 and _DOMAIN.fullmatch(name) is not None
+
+
+def host_name(text: str) -> str | None:
+    """The normal form of a name that a guest uses, which may have underscores or a single label."""
+    name = text.lower().removesuffix(".")
+    return name if text.isascii() and len(name) <= 253 and _HOST.fullmatch(name) else None
+
+
+class Kind(StrEnum):
+    IP = "ip"
+    CIDR = "cidr"
+    DOMAIN = "domain"
+    WILDCARD = "wildcard_domain"
+
+
+@dataclass(frozen=True)
+class Destination:
+    kind: Kind
+    value: str
+    ports: tuple[int, ...] = ()
+    """Empty for every port."""
+    any_tcp: bool = False
+    """A name's entry that asks for no proof beyond the DNS answer."""
+
+    def __str__(self) -> str:
+        ports = f" port {','.join(map(str, self.ports))}" if self.ports else ""
+        return f"{self.kind} {self.value}{ports}"
+
+    @property
+    def is_name(self) -> bool:
+        return self.kind in (Kind.DOMAIN, Kind.WILDCARD)
+
+    def has_port(self, port: int) -> bool:
+        return not self.ports or port in self.ports
+
+    def has_name(self, name: str) -> bool:
+        if self.kind is Kind.WILDCARD:
+            return name.endswith(self.value[1:])
+        return self.kind is Kind.DOMAIN and name == self.value
+
+    def has_address(self, address: Address) -> bool:
+        return not self.is_name and addresses.plain(address) in addresses.network(self.value)
+
+
+class Scheme(StrEnum):
+    BEARER = "bearer"
+    BASIC = "basic"
+
+
+@dataclass(frozen=True)
+class HeaderBinding:
+    header: str
+    reference_id: str
+    scheme: Scheme | None = None
+    """Without one, the secret is the header's whole value."""
+    username: str | None = None
+    placeholder_variable: str | None = None
+
+
+@dataclass(frozen=True)
+class CredentialRule:
+    id: str
+    host: str
+    port: int
+    path_prefix: str | None
+    bindings: tuple[HeaderBinding, ...]
+    methods: tuple[str, ...]
+    """Empty for all but TRACE."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The default denies all."""
+
+    allow_by_default: bool = False
+    allow: tuple[Destination, ...] = ()
+    deny: tuple[Destination, ...] = ()
+    allow_packages: bool = False
+    intercept: bool = False
+    exemptions: tuple[Destination, ...] = ()
+    credential_rules: tuple[CredentialRule, ...] = ()
+
+    @property
+    def bindings(self) -> list[HeaderBinding]:
+        return [binding for rule in self.credential_rules for binding in rule.bindings]
+
+    @property
+    def reference_ids(self) -> set[str]:
+        return {binding.reference_id for binding in self.bindings}
+
+
+@dataclass(frozen=True)
+class Egress:
+    """What a sandbox keeps: its policy with the operator's additions, as they were when it was set."""
+
+    policy: Policy = Policy()
+    profiles: tuple[str, ...] = ()
+    opened: tuple[Destination, ...] = ()
+    """The profiles' private ranges. They are kept apart, so that no tenant's entry can pass for one."""
+    version: int = 1
+    """Rises with every change to the policy or to a secret that it uses."""
