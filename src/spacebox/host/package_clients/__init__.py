@@ -1,0 +1,1 @@
+"""Asks the host's package clients, one module for each, what they use."""
