@@ -1,7 +1,8 @@
 """Fixtures. Every test that has a server ends with a check for what it left behind."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,13 @@ from harness.server import Server  # noqa: E402
 def pytest_runtest_logreport(report):
     if IN_RIG and report.failed:  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)
+
+
+def pytest_sessionfinish(session):
+    """Tells the seal's survey which fixtures are in use, so that it fetches only what they need."""
+    if fd := os.environ.get("SPACEBOX_TEST_FIXTURES_FD"):
+        used = {name for item in getattr(session, "items", ()) for name in item.fixturenames}
+        os.write(int(fd), " ".join(used).encode())
 
 
 @pytest.fixture(scope="session")
@@ -81,6 +89,28 @@ def new_server(sealed, tmp_path_factory, host_settings):
 
     with ExitStack() as stack:
         yield make
+
+
+@pytest.fixture(scope="session")
+def shared_world(sealed, tmp_path_factory):
+    from harness.world import World  # whose libraries take the rig seconds to import
+
+    with closing(World(tmp_path_factory.mktemp("world"))) as world:
+        yield world.start()
+
+
+@pytest.fixture
+def world(shared_world):
+    """With empty logs and its first records. A server finds it by `**world.settings`."""
+    shared_world.reset()
+    yield shared_world
+    shared_world.released.set()
+
+
+@pytest.fixture
+def node_archive(sealed):
+    """A tar of Node and npm, to unpack at a guest's root."""
+    return Path(FACTS["node"])
 
 
 @pytest.fixture

@@ -121,6 +121,25 @@ class Box:
             operation = self.attempt(action)
             assert operation["state"] == "succeeded", operation
 
+    def try_policy(self, policy):
+        """None resets it to the template's."""
+        change = {"mode": "inherit_template_default"} if policy is None else {"mode": "set", "policy": policy}
+        return self.api.patch(self.path, json={"network_policy": change}, headers=key())
+
+    def set_policy(self, policy):
+        operation = self.api.finish(self.try_policy(policy))
+        assert operation["state"] == "succeeded", operation
+
+    def egress_events(self, **query):
+        """All pages."""
+        found = []
+        while True:
+            page = self.api.get(f"{self.path}/egress-events", params=query).raise_for_status().json()
+            found += page["data"]
+            if not page["next_cursor"]:
+                return found
+            query["cursor"] = page["next_cursor"]
+
     def post_command(self, command, headers=None, **fields):
         argv = ["bash", "-c", command] if isinstance(command, str) else command
         return self.api.post(

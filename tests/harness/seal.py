@@ -16,6 +16,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import node_parts
 import rig_parts
 from rig import CHECKOUT, Rig
 
@@ -36,6 +37,7 @@ POLL_SECONDS = 0.1
 NO_MIRROR = "http://127.0.0.1:1"
 NO_TESTS = 5  # pytest's exit code
 RUN_NO_TEST = {"--collect-only", "--co", "--fixtures", "--fixtures-per-test", "--setup-plan"}
+HOST_PROGRAMS = ("sudo", "git", "curl", "npm")
 PYTHON = [sys.executable, "-B"]
 SELF = [*PYTHON, __file__]
 # What the tests that install spacebox afresh need, to reach the same package indexes as their user.
@@ -91,7 +93,7 @@ def as_user(arguments):
 def set_up(task, scratch):
     """Into a home that the tests copy. Packages go on the list of the user's own home."""
     base = replace(task.settings, home=scratch / "base")
-    wanted = packages.FOR_SERVING | packages.FOR_BUILDING | {name: name for name in ("sudo", "git", "curl")}
+    wanted = packages.FOR_SERVING | packages.FOR_BUILDING | {name: name for name in HOST_PROGRAMS}
     packages.install(packages.missing(wanted), Home(task.settings.home), task.owner)
     if tasks.run("setup", replace(task, settings=base, arguments={"templates": []})).returncode:
         sys.exit(1)
@@ -148,17 +150,19 @@ def run_as_owner(arguments, scratch, variables, fds=()):
 
 
 def survey(arguments, scratch):
-    """The files that have a selected test for the rig, and whether the host's pytest has anything to do."""
-    with open(os.memfd_create("survey"), "rb") as answer:
+    """The files with a selected test for the rig, whether the host's pytest has any, and their fixtures."""
+    with open(os.memfd_create("survey"), "rb") as answer, open(os.memfd_create("fixtures"), "rb") as used:
         collect = pytest_command(["--collect-only", "-qq", *arguments])[len(PYTHON) :]
-        result = run_as_owner(collect, scratch, share(survey_fd=answer.fileno()), [answer.fileno()])
+        variables = share(survey_fd=answer.fileno()) | {"SPACEBOX_TEST_FIXTURES_FD": str(used.fileno())}
+        result = run_as_owner(collect, scratch, variables, [answer.fileno(), used.fileno()])
         answer.seek(0)
-        found = answer.read()
+        used.seek(0)
+        found, fixtures = answer.read(), used.read().decode().split()
     if result.returncode not in (0, NO_TESTS):
         say(f"the tests cannot be collected:\n{(result.stdout + result.stderr).decode(errors='replace')}")
         sys.exit(result.returncode)
     found = json.loads(found) if found else {"rig_files": []}  # as after --help
-    return found["rig_files"], not found["rig_files"] or found["others"]
+    return found["rig_files"], not found["rig_files"] or found["others"], fixtures
 
 
 def start_on_host(arguments, facts, cgroup, variables):
@@ -215,9 +219,13 @@ def wait_for(host, rig):
 def run(task, scratch, cgroup, rig_cgroup):
     set_up(task, scratch)
     arguments, facts = task.arguments["pytest"], facts_of(task, scratch, cgroup)
-    if facts["firecracker"] or RUN_NO_TEST & set(arguments):
+    if RUN_NO_TEST & set(arguments):
         return wait_for(start_on_host(arguments, facts, cgroup, {}), None)
-    rig_files, on_host = survey(arguments, scratch)
+    rig_files, on_host, fixtures = survey(arguments, scratch)
+    if "node_archive" in fixtures:
+        facts["node"] = str(node_parts.obtain(task))
+    if facts["firecracker"]:
+        return wait_for(start_on_host(arguments, facts, cgroup, {}), None)
     rig = start_in_rig(task, rig_files, facts, rig_cgroup) if rig_files else None
     host = start_on_host(arguments, facts, cgroup, share(firecracker=False)) if on_host else None
     return wait_for(host, rig)
@@ -248,7 +256,7 @@ def as_root():
 
 
 def sealed(arguments):
-    """The first process of the namespace. Its network has loopback and nothing else."""
+    """The first process of the namespace. Its network has loopback, and no way out."""
     facts = json.loads(os.environ["SPACEBOX_TEST"])
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     command = pytest_command([f"--basetemp={facts['scratch']}/tests", *arguments])

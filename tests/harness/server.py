@@ -39,9 +39,9 @@ def processes():
 
 
 class Server:
-    """Keyword arguments are settings; None leaves one unset."""
+    """Keyword arguments are settings; None leaves one unset. `config` is the text of config.toml."""
 
-    def __init__(self, folder, set_up=True, **settings):
+    def __init__(self, folder, set_up=True, variables=(), config=None, **settings):
         self.home = Home(folder / "home")
         self.log = folder / "serve.log"
         self.process = self.api = self.operator = None
@@ -51,7 +51,10 @@ class Server:
             "console_password": PASSWORD,
         }
         self.settings |= {"home": self.home.root, "cache": FACTS["cache"], **settings}
-        self.variables = {}
+        self.variables = dict(variables)
+        if config:
+            self.home.root.mkdir(parents=True, exist_ok=True)
+            (self.home.root / "config.toml").write_text(config)
         if set_up:
             self.home.worker.mkdir(0o700, parents=True, exist_ok=True)
             base = Home(Path(FACTS["scratch"]) / "base")
@@ -126,7 +129,7 @@ class Server:
         """kill -9, and back up again."""
         victims = [
             self.pid(name)
-            for name in (("supervisor", "control", "worker") if role == "supervisor" else [role])
+            for name in (("supervisor", "control", "worker", "gateway") if role == "supervisor" else [role])
         ]
         os.kill(victims[0], signal.SIGKILL)
         until(lambda: not set(victims) & set(processes()))
