@@ -116,7 +116,6 @@ def test_the_two_forms_of_idle_policy_do_not_mix(api):
 
 def test_a_policy_that_would_not_be_enforced_is_refused(api):
     for field, value in (
-        ("network_policy", {"version": "v1", "egress": {"default_action": "allow"}}),
         ("auto_lifecycle", {"wake": {"on": ["command"]}}),
         ("volume_mounts", [{"type": "ebs"}]),
     ):

@@ -20,7 +20,7 @@ def attempt(family, kind, address):
         with socket.socket(family, kind) as s:
             s.settimeout(20)
             s.connect(address)
-            s.send(b"x")
+            s.send(b"?\\n")
             s.recv(1)
     except OSError as error:
         return type(error).__name__
@@ -29,7 +29,7 @@ port = int(sys.argv[1])
 print(json.dumps([attempt(socket.AF_INET, kind, (host, number))
     for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
     for host in ("192.0.2.1", "10.200.0.1", "127.0.0.1")
-    for number in (port, 53) * 10]))
+    for number in [port] * 10]))
 """
 
 
@@ -53,7 +53,8 @@ def test_no_host_file_variable_or_process_is_visible(new_server, runtime, tmp_pa
 def test_connections_and_look_ups_are_refused_and_never_time_out(box):
     with socket.create_server(("0.0.0.0", 0)) as planted:
         result = box.run(["python3", "-c", REFUSED, str(planted.getsockname()[1])])
-    assert set(json.loads(result.stdout)) == {"ConnectionRefusedError"}
+    # The gateway takes a TCP connection first, to learn what it was for.
+    assert set(json.loads(result.stdout)) == {"ConnectionRefusedError", "ConnectionResetError"}
     # The resolver would wait 30 s for an answer that does not come.
     lookups = box.run(
         "for i in $(seq 20); do getent hosts example.invalid; done",
@@ -102,8 +103,10 @@ def test_the_shared_programs_and_layers_are_read_only_on_the_host_too(server, bo
     assert writable == ["/volumes"]
 
 
-def test_the_hosts_own_network_is_untouched(box):
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+def test_the_hosts_own_network_is_untouched(api, runtime):
+    before = socket.if_nameindex()
+    api.create(runtime=runtime)
+    assert socket.if_nameindex() == before
 
 
 def test_an_ordinary_user_cannot_reach_harm_or_replace_the_agent(server, box):

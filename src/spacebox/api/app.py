@@ -10,7 +10,7 @@ import spacebox
 from spacebox.api import openapi
 from spacebox.api.admin import auth, organizations
 from spacebox.api.gate import Gate
-from spacebox.api.native import commands, operations, sandboxes, templates
+from spacebox.api.native import commands, credentials, egress, operations, sandboxes, templates
 from spacebox.control.service import Control
 from spacebox.dataplane import routes as dataplane
 from spacebox.model.errors import Code, SpaceError, not_found
@@ -33,7 +33,17 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(Gate, control=control, data_plane=data_plane)
-    for module in (commands, dataplane, operations, sandboxes, templates, auth, organizations):
+    for module in (
+        commands,
+        dataplane,
+        operations,
+        sandboxes,
+        egress,
+        credentials,
+        templates,
+        auth,
+        organizations,
+    ):
         app.router.routes += module.router(control).routes
 
     @cache

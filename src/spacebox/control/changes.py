@@ -21,17 +21,18 @@ class Changes:
         self.announce(*self._waiters)
 
     @contextmanager
-    def of(self, resource_id: str) -> Iterator[asyncio.Event]:
+    def of(self, *ids: str) -> Iterator[asyncio.Event]:
         """Enter it before reading the resource, or a change in between would be missed."""
         event = asyncio.Event()
-        waiters = self._waiters.setdefault(resource_id, set())
-        waiters.add(event)
+        for resource_id in ids:
+            self._waiters.setdefault(resource_id, set()).add(event)
         try:
             yield event
         finally:
-            waiters.remove(event)
-            if not waiters:
-                del self._waiters[resource_id]
+            for resource_id in ids:
+                self._waiters[resource_id].remove(event)
+                if not self._waiters[resource_id]:
+                    del self._waiters[resource_id]
 
 
 async def wait(event: asyncio.Event, seconds: float) -> bool:

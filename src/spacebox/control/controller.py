@@ -11,6 +11,7 @@ from spacebox.control import transitions
 from spacebox.control.activity import Activity
 from spacebox.control.agents import Agents
 from spacebox.control.changes import Changes
+from spacebox.control.grants import Grants
 from spacebox.control.worker_link import WorkerAway, WorkerLink
 from spacebox.host.settings import Settings
 from spacebox.model import times
@@ -40,6 +41,7 @@ class Controller:
         agents: Agents,
         activity: Activity,
         changes: Changes,
+        grants: Grants,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -47,6 +49,7 @@ class Controller:
         self._agents = agents
         self._activity = activity
         self._changes = changes
+        self._grants = grants
         self._tasks: asyncio.TaskGroup | None = None
         self.host: wire.Description | None = None
         self._busy: set[str] = set()
@@ -133,7 +136,7 @@ class Controller:
                 raise SpaceError(Code.SERVICE_UNAVAILABLE, "the operation was interrupted too often")
             if sandbox.state in (State.PAUSING, State.SUSPENDING):
                 await self._activity.starts_settled(sandbox.id)
-            await self._worker.tell(_call_for(operation, sandbox))
+            await self._worker.tell(await _call_for(operation, sandbox, self._grants))
         except WorkerAway as error:
             await self._db.write(partial(transitions.requeue, operation=operation, error=error))
             raise
@@ -163,19 +166,36 @@ class Controller:
                 self._agents.hang_up(sandbox_id)
             self._changes.announce(sandbox_id)
             await self._worker.tell(prune)
-        except WorkerAway:
-            self._doubtful.add(sandbox_id)
+            if sandbox and _lacks_its_grant(sandbox, holdings):
+                await self._worker.tell(
+                    wire.Govern(sandbox_id, sandbox.generation, await self._grants.of(sandbox))
+                )
+        except SpaceError as error:
+            if error.code is Code.SERVICE_UNAVAILABLE:
+                self._doubtful.add(sandbox_id)
             raise
 
 
-def _call_for(
-    operation: Operation, sandbox: Sandbox
-) -> wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune:
+def _lacks_its_grant(sandbox: Sandbox, holdings: wire.Holdings) -> bool:
+    """As after a restart of the gateway or the worker."""
+    instance = holdings.instance
+    return (
+        sandbox.state in _ALIVE and instance is not None and instance.egress_version != sandbox.egress.version
+    )
+
+
+async def _call_for(
+    operation: Operation, sandbox: Sandbox, grants: Grants
+) -> wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune | wire.Govern:
     target = sandbox.id, sandbox.generation
+    if operation.action is Action.UPDATE:
+        return wire.Govern(*target, await grants.of(sandbox))
     match sandbox.state:
         case State.STARTING | State.RESTORING if sandbox.shape and sandbox.image:
             origin = sandbox.snapshot_id, operation.action is Action.BOOT
-            return wire.Start(*target, sandbox.shape, sandbox.image, sandbox.spec.env, *origin)
+            return wire.Start(
+                *target, sandbox.shape, sandbox.image, sandbox.spec.env, await grants.of(sandbox), *origin
+            )
         case State.PAUSING:
             return wire.Pause(*target)
         case State.RESUMING:
@@ -207,6 +227,7 @@ def _compare(db: Connection, inventory: wire.Inventory) -> tuple[set[str], list[
         surplus = (held.instance and not keep.keep_instance) or any(
             s.id != keep.keep_snapshot for s in held.snapshots
         )
-        if surplus or (sandbox and transitions.observe(sandbox, held)[0] is not sandbox.state):
+        moved = sandbox and transitions.observe(sandbox, held)[0] is not sandbox.state
+        if surplus or moved or (sandbox and _lacks_its_grant(sandbox, held)):
             doubtful.add(sandbox_id)
     return doubtful, operations.sandboxes_with_open_ones(db)

@@ -1,7 +1,8 @@
 """Use cases of the sandbox lifecycle. Each records an operation, and the controller does the rest."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -10,15 +11,17 @@ from sqlalchemy import Connection
 from spacebox.control import changes
 from spacebox.control.activity import idle_deadline
 from spacebox.control.controller import Controller
+from spacebox.control.grants import Grants
 from spacebox.host.settings import Settings
 from spacebox.model import ids, limits, states, times
 from spacebox.model.accounts import Caller
+from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import Code, SpaceError, not_found
 from spacebox.model.operations import Operation
 from spacebox.model.pages import Page
 from spacebox.model.sandboxes import Sandbox, SandboxFilter, SandboxSpec
 from spacebox.model.states import Action, State
-from spacebox.store import idempotency, operations, sandboxes
+from spacebox.store import credentials, egress_logs, idempotency, operations, sandboxes
 from spacebox.store.database import Database
 from spacebox.wire import codec
 
@@ -59,12 +62,13 @@ def admit_use(db: Connection, sandbox: Sandbox) -> bool:
 
 class Sandboxes:
     def __init__(
-        self, settings: Settings, db: Database, controller: Controller, feed: changes.Changes
+        self, settings: Settings, db: Database, controller: Controller, feed: changes.Changes, grants: Grants
     ) -> None:
         self._settings = settings
         self._db = db
         self._controller = controller
         self._changes = feed
+        self._grants = grants
 
     async def _accept(
         self, key: idempotency.Key, record: Callable[[Connection, datetime], Operation]
@@ -81,15 +85,50 @@ class Sandboxes:
         self._controller.kick(operation.sandbox_id)
         return operation
 
-    async def create(self, caller: Caller, key: str, spec: SandboxSpec) -> Operation:
+    async def create(
+        self,
+        caller: Caller,
+        key: str,
+        spec: SandboxSpec,
+        policy: Policy | None,
+        profile_headers: Sequence[str],
+    ) -> Operation:
         spec.check(self._settings.largest_size)
 
         def record(db: Connection, now: datetime) -> Operation:
-            sandbox = Sandbox(ids.mint(ids.Prefix.SANDBOX), caller.org_id, spec, State.CREATING, now, now)
+            chosen = self._grants.select_profiles(db, caller.org_id, profile_headers)
+            egress = self._grants.compose(db, caller.org_id, spec.template, policy, chosen)
+            sandbox = Sandbox(
+                ids.mint(ids.Prefix.SANDBOX), caller.org_id, spec, State.CREATING, now, now, egress=egress
+            )
             sandboxes.add(db, sandbox)
+            credentials.add_uses(db, sandbox.id, egress.policy.reference_ids)
+            egress_logs.add(db, sandbox.id, caller.org_id)
             return operations.add(db, caller.org_id, Action.CREATE, sandbox.id, "queued", now)
 
-        return await self._accept(idempotency.Key.of(caller.org_id, Action.CREATE, key, spec), record)
+        request = spec, policy, list(profile_headers) if self._settings.profiles else []
+        return await self._accept(idempotency.Key.of(caller.org_id, Action.CREATE, key, *request), record)
+
+    async def set_policy(self, caller: Caller, key: str, sandbox_id: str, policy: Policy | None) -> Operation:
+        """None stands for the template's. It is stored at once; the operation puts it in force."""
+
+        def record(db: Connection, now: datetime) -> Operation:
+            sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
+            if sandbox.state is State.DELETING:
+                raise sandbox.not_running()
+            egress = self._grants.compose(
+                db, caller.org_id, sandbox.spec.template, policy, sandbox.egress.profiles
+            )
+            sandboxes.update(
+                db, sandbox, egress=replace(egress, version=sandbox.egress.version + 1), updated_at=now
+            )
+            credentials.remove_uses(db, sandbox_id)
+            credentials.add_uses(db, sandbox_id, egress.policy.reference_ids)
+            return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
+
+        return await self._accept(
+            idempotency.Key.of(caller.org_id, Action.UPDATE, key, sandbox_id, policy), record
+        )
 
     async def act(self, caller: Caller, key: str, sandbox_id: str, action: Action) -> Operation:
         def record(db: Connection, now: datetime) -> Operation:

@@ -1,9 +1,12 @@
-"""Reading templates, and resolving a reference to a release."""
+"""Reading templates, setting their network policy, and resolving a reference to a release."""
 
 from sqlalchemy import Connection
 
+from spacebox.control.grants import Grants
+from spacebox.model import times
 from spacebox.model.accounts import Caller
-from spacebox.model.errors import excerpt, not_found, unmet
+from spacebox.model.egress.policy import Policy
+from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found, unmet
 from spacebox.model.pages import Page
 from spacebox.model.templates import Release, Template, check_name, parse_reference
 from spacebox.store import templates
@@ -30,8 +33,29 @@ def resolve(db: Connection, org_id: str, text: str) -> Release:
 
 
 class Templates:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, grants: Grants) -> None:
         self._db = db
+        self._grants = grants
+
+    async def policy(self, caller: Caller, name: str) -> Policy:
+        await self.get(caller, name)
+        return await self._db.read(lambda db: templates.policy(db, caller.org_id, name)) or Policy()
+
+    async def set_policy(self, caller: Caller, name: str, policy: Policy | None) -> None:
+        """For the sandboxes that are created, or reset to it, from now on."""
+        check_name(name)
+        if policy and policy.credential_rules:
+            raise invalid("a template's policy cannot have credential rules", "network_credential_rules")
+
+        def record(db: Connection) -> None:
+            if (scope := templates.scope(db, caller.org_id, name)) is None:
+                raise not_found(f"the template {excerpt(name)}")
+            if scope == templates.SYSTEM and not caller.operator:
+                raise SpaceError(Code.FORBIDDEN, "only the operator can change a system template")
+            self._grants.check(db, caller.org_id, policy or Policy())
+            templates.set_policy(db, scope, name, policy, times.now())
+
+        await self._db.write(record)
 
     async def get(self, caller: Caller, name: str) -> Template:
         check_name(name)

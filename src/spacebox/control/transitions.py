@@ -15,7 +15,7 @@ from spacebox.model.operations import EventType, Fault, Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.shapes import Shape, choose_runtime
 from spacebox.model.states import Action, Failure, State
-from spacebox.store import operations, sandboxes
+from spacebox.store import egress_logs, operations, sandboxes
 from spacebox.wire.worker import Description, Holdings, Phase
 
 _LOST = Failure("instance_lost", "its instance is gone from the host, and it had not been suspended")
@@ -80,7 +80,9 @@ def claim(db: Connection, sandbox_id: str, host: Description, settings: Settings
     if operation is None:
         return None
     now = times.now()
-    operation = operations.advance(db, operation, EventType.CLAIMED, "running", now)
+    operation = operations.advance(
+        db, operation, EventType.CLAIMED, "running", now, found=sandbox.state if sandbox else None
+    )
     try:
         if sandbox is None and operation.action is not Action.DELETE:
             raise not_found("the sandbox")
@@ -96,10 +98,11 @@ def claim(db: Connection, sandbox_id: str, host: Description, settings: Settings
 
 
 def complete(db: Connection, operation: Operation) -> None:
-    now, goal = times.now(), states.GOAL[operation.action]
+    now, goal = times.now(), states.GOAL.get(operation.action)
     if goal is State.DELETED:
         sandboxes.remove(db, operation.sandbox_id)
-    elif sandbox := sandboxes.lock(db, operation.sandbox_id):
+        egress_logs.close(db, operation.sandbox_id, now)
+    elif goal and (sandbox := sandboxes.lock(db, operation.sandbox_id)):
         _move(db, sandbox, goal, now, snapshot_id=snapshot_of(operation) if goal is State.SUSPENDED else None)
     operations.advance(db, operation, EventType.COMPLETED, "done", now)
 

@@ -10,9 +10,10 @@ from typing import TypeVar
 from spacebox.host.files import short_path
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
-from spacebox.wire import codec, frames
+from spacebox.wire import codec, frames, gateway
 from spacebox.wire import worker as wire
 from spacebox.wire.channel import Channel
+from spacebox.wire.racing import within
 
 T = TypeVar("T")
 
@@ -53,10 +54,17 @@ class WorkerLink:
         async with self._exchange(call, seconds) as (_, payload):
             return codec.decode(reply, payload)
 
-    async def tell(self, call: wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune) -> None:
+    async def tell(
+        self, call: wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune | wire.Govern
+    ) -> None:
         async with self._exchange(call, _LIFECYCLE_SECONDS):
             return
 
     async def connect(self, sandbox_id: str, generation: int) -> socket.socket:
         async with self._exchange(wire.Connect(sandbox_id, generation), _QUICK_SECONDS) as (channel, _):
-            return channel.take_socket()
+            return channel.take_sockets()[0]
+
+    async def ask_gateway(self, question: gateway.Report | gateway.Await, seconds: float | None) -> bytes:
+        async with self._exchange(wire.AskGateway(question), _QUICK_SECONDS) as (channel, _):
+            with Channel(channel.take_sockets()[0]) as answer:
+                return (await within(seconds, answer.receive(gateway.MESSAGE_BYTES)))[1]

@@ -6,7 +6,7 @@ import socket
 import time
 from _operator import _compare_digest
 
-from spacebox.guest import sudo
+from spacebox.guest import equipment, sudo
 from spacebox.guest.link import Link, message
 from spacebox.guest.refusal import Refusal
 from spacebox.guest.table import Table
@@ -27,6 +27,7 @@ class Agent:
         self._on_linux: bool = boot["on_linux"]
         self._sudo_stand_in = not self._on_linux
         self._defaults: Json = {}
+        self._bound_env: Json = {}
         self._links: set[Link] = set()
 
     def serve(self, sock: socket.socket) -> None:
@@ -62,6 +63,9 @@ class Agent:
     def call_bind(self, request: "Json", link: Link) -> "Json":
         self._key = request["key"].encode()
         self._defaults = request["defaults"]
+        self._bound_env = self._defaults["env"]
+        if "equipment" in request:
+            self.call_equip(request["equipment"], link)
         # gVisor follows the host's clock by itself, and refuses to set it.
         if self._on_linux:
             self.call_set_clock(request, link)
@@ -76,6 +80,11 @@ class Agent:
             self._sudo_stand_in = False
             sudo.offer(self._defaults["user"], self.table)
         return {"version": frames.VERSION}
+
+    def call_equip(self, request: "Json", link: Link) -> "Json":
+        equipment.install(request)
+        self._defaults = self._defaults | {"env": request["env"] | self._bound_env}
+        return {}
 
     def call_set_clock(self, request: "Json", link: Link) -> "Json":
         time.clock_settime(time.CLOCK_REALTIME, request["time"])

@@ -22,16 +22,20 @@ class Home:
         self.setup_lock = self.run / "setup.lock"
         self.server_socket = self.run / "server.sock"
         self.worker_socket = self.run / "worker" / "worker.sock"
+        self.gateway_socket = self.run / "gateway" / "gateway.sock"
+        self.probe_socket = self.run / "probe" / "probe.sock"
         self.stage = self.run / "stage"
 
         # Control's.
         self.control = root / "control"
         self.database = self.control / "spacebox.db"
         self.master_key = self.control / "master.key"
+        self.authority = self.control / "authority.pem"
 
         # Root's.
         self.worker = root / "worker"
         self.installed = self.worker / "installed.json"
+        self.package_sources = self.worker / "package-sources.json"
         self.layers = self.worker / "layers"
         self.programs = self.worker / "programs"
         self.drives = self.worker / "drives"

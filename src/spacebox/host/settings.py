@@ -177,9 +177,11 @@ class Settings:
         "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1.",
     )
     control_uid: int | None = _setting(
-        None, values.whole(1), "The uid and gid of control. Else an unused one from 60710 to 61179."
+        None, values.whole(1), "The uid and gid of control. Else an unused one from 60710 to 60944."
     )
-    gateway_uid: int | None = _setting(None, values.whole(1), "The same for the gateway.")
+    gateway_uid: int | None = _setting(
+        None, values.whole(1), "The same for the gateway, from 60945 to 61179."
+    )
     log_level: str = _setting(
         "info",
         values.choice("debug", "info", "warning", "error"),

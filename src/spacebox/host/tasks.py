@@ -7,12 +7,12 @@ import site
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 import spacebox
-from spacebox.host import files, packages, settings
+from spacebox.host import files, package_sources, packages, settings
 from spacebox.host.settings import Settings
 
 
@@ -26,6 +26,10 @@ class Task:
     proxies: Mapping[str, str]
     on_path: Mapping[str, str]
     """The runtimes' programs that the user's PATH has, which root's may lack."""
+    client_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of the user's that pip, npm and apt heed."""
+    secret_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those that config.toml declares as secrets."""
 
     @classmethod
     def of(cls, chosen: Settings, **arguments: object) -> "Task":
@@ -33,7 +37,10 @@ class Task:
         owner = settings.invoking_user(os.environ)
         found = {name: path for name in ("runsc", "firecracker", "jailer") if (path := shutil.which(name))}
         on_path = {name: os.path.abspath(path) for name, path in found.items()}
-        return cls(replace(chosen, api_token=None), owner, arguments, proxies, on_path)
+        named = {each.variable for each in chosen.declared_secrets.values()}
+        secret = {name: value for name, value in os.environ.items() if name in named}
+        clients = package_sources.client_environment(os.environ)
+        return cls(replace(chosen, api_token=None), owner, arguments, proxies, on_path, clients, secret)
 
     @classmethod
     def read(cls, text: str) -> "Task":

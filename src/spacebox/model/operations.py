@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from spacebox.model.errors import Code, SpaceError
-from spacebox.model.states import Action
+from spacebox.model.states import Action, State
 
 
 class OperationState(StrEnum):
@@ -65,6 +65,8 @@ class Operation:
     started_at: datetime | None = None
     completed_at: datetime | None = None
     fault: Fault | None = None
+    found_state: State | None = None
+    """The sandbox's, when the operation was claimed."""
 
 
 @dataclass(frozen=True)

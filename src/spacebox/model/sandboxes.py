@@ -1,9 +1,10 @@
 """A sandbox, and the request that makes one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from spacebox.model import limits
+from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import IdlePolicy
 from spacebox.model.shapes import Resources, RuntimeName, Shape, Size
@@ -45,6 +46,7 @@ class Sandbox:
     snapshot_id: str | None = None
     failure: Failure | None = None
     idle_deadline: datetime | None = None
+    egress: Egress = field(default_factory=Egress)
 
     def not_running(self) -> SpaceError:
         cause = f": {self.failure.message}" if self.failure else ""

@@ -28,6 +28,8 @@ class Action(StrEnum):
     WAKE = "wake"
     BOOT = "boot"
     DELETE = "delete"
+    UPDATE = "update"
+    """Puts a changed policy or secret in force. It has no goal, and leaves the state as it is."""
 
 
 GOAL = {
@@ -74,6 +76,8 @@ class Failure:
 
 def step(action: Action, state: State, sandbox_id: str) -> State | None:
     """The state that `action` passes through, or None if its goal holds already."""
+    if action is Action.UPDATE:
+        return state if state in (State.RUNNING, State.PAUSED) else None
     if state is GOAL[action]:
         return None
     if (action, state) not in _VIA:

@@ -12,6 +12,7 @@ _ENTRIES = {
     "serve": ("supervisor", "serve"),
     "serve-temporarily": ("supervisor", "serve_temporarily"),
     "control": ("unprivileged", "start_control"),
+    "gateway": ("unprivileged", "start_gateway"),
     "worker": ("worker", "main"),
     "setup": ("chores", "set_up"),
     "doctor": ("chores", "doctor"),

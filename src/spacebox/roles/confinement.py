@@ -12,6 +12,7 @@ from spacebox.model.errors import unmet
 from spacebox.worker import linux
 
 _SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/localtime", "/dev/null", "/dev/urandom")
+_MOUNTED_BY_CONTAINERS = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
 
 
 def _show(path: Path, root: Path, flags: int) -> None:
@@ -44,8 +45,12 @@ def confine(uid: int, stage: Path, writable: Sequence[Path], readable: Sequence[
     linux.mount("root", stage, "tmpfs", linux.MS_NOSUID, "mode=0755,size=64m")
     if not any(package.is_relative_to(path) for path in code):
         _copy_package(package, stage / package.relative_to("/"))
-    for path in sorted({*code, *readable} - {Path("/")}):
+    shown = {*code, *readable} - {Path("/")}
+    for path in sorted(shown - {path for path in shown if path.parent in readable}):
         _show(path, stage, linux.MS_RDONLY)
+    for path in _MOUNTED_BY_CONTAINERS if Path("/etc") in readable else ():
+        if path.is_file() and not path.is_symlink() and not path.samefile(stage / path.relative_to("/")):
+            _show(path, stage, linux.MS_RDONLY)
     for path in writable:
         _show(path, stage, linux.MS_NODEV)
     (stage / "proc").mkdir()

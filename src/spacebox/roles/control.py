@@ -6,6 +6,8 @@ import logging
 import os
 import signal
 import socket
+from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 
 import uvicorn
@@ -13,6 +15,7 @@ import uvloop
 
 from spacebox.api import app
 from spacebox.api.connections import LimitedProtocol
+from spacebox.control import keys
 from spacebox.control.service import Control
 from spacebox.control.worker_link import WorkerLink
 from spacebox.host import files
@@ -36,10 +39,10 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _master_key(home: Home) -> bytes:
-    if not home.master_key.exists():
-        files.replace(home.master_key, os.urandom(32))
-    return home.master_key.read_bytes()
+def _kept(path: Path, make: Callable[[], bytes]) -> bytes:
+    if not path.exists():
+        files.replace(path, make())
+    return path.read_bytes()
 
 
 async def _report_ready(control: Control, pipe: int) -> None:
@@ -51,7 +54,9 @@ async def _report_ready(control: Control, pipe: int) -> None:
 
 async def _serve(task: Task, home: Home, db: Database) -> None:
     await db.upgrade()
-    control = Control(task.settings, db, WorkerLink(home.worker_socket), _master_key(home))
+    master_key = _kept(home.master_key, lambda: os.urandom(32))
+    authority = keys.read_authority(_kept(home.authority, keys.new_authority))
+    control = Control(task.settings, db, WorkerLink(home.worker_socket), master_key, authority)
     await control.identity.adopt(FirstCredentials(**task.arguments["credentials"]))
     api, data_plane = (socket.socket(fileno=fd) for fd in task.arguments["listeners"])
     config = uvicorn.Config(

@@ -1,10 +1,13 @@
 """What the supervisor makes for its roles before they start: a uid, credentials and sockets."""
 
 import grp
+import itertools
 import os
 import pwd
+import re
 import secrets
 import socket
+import ssl
 from pathlib import Path
 
 from spacebox.host import files
@@ -17,7 +20,8 @@ from spacebox.model.errors import unmet
 from spacebox.provision import checks
 
 # systemd and the distributions hand out none of these, and a container's user namespace still maps them.
-_UIDS = range(60710, 61180)
+_CONTROL_UIDS, _GATEWAY_UIDS = range(60710, 60945), range(60945, 61180)
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 
 
 def _is_taken(number: int) -> bool:
@@ -30,13 +34,38 @@ def _is_taken(number: int) -> bool:
     return False
 
 
+def _free_uid(uids: range, home: Home, role: str, other: int | None) -> int:
+    """It needs no account."""
+    first = int(home.id, 16) % len(uids)
+    for uid in itertools.chain(uids[first:], uids[:first]):
+        if uid != other and not _is_taken(uid):
+            return uid
+    raise unmet(f"no uid is free for {role}; set SPACE_{role.upper()}_UID")
+
+
+def gateway_uid(settings: Settings, home: Home) -> int:
+    return settings.gateway_uid or _free_uid(_GATEWAY_UIDS, home, "gateway", settings.control_uid)
+
+
+def origin_certificates(task: Task) -> str:
+    """Those that the gateway trusts beside the host's store, from files that it will not see."""
+    named = {"SPACE_EGRESS_CA_FILE": task.settings.egress_ca_file}
+    if (own := task.client_variables.get("SSL_CERT_FILE")) and Path(own).is_file():
+        named["SSL_CERT_FILE"] = Path(own)
+    found: list[str] = []
+    for setting, path in named.items():
+        try:
+            if path:
+                found += (blocks := _CERTIFICATE.findall(path.read_text("latin-1")))
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata="\n".join(blocks))
+        except (OSError, ValueError, TypeError) as error:
+            raise unmet(f"{setting} must name a file of certificates in PEM; {path}: {error}") from None
+    return "\n".join(found)
+
+
 def control_uid(settings: Settings, home: Home) -> int:
-    """It needs no account. Its folder is handed over to it."""
-    first = int(home.id, 16) % len(_UIDS)
-    free = (uid for uid in (*_UIDS[first:], *_UIDS[:first]) if not _is_taken(uid))
-    uid = settings.control_uid or next(free, None)
-    if uid is None:
-        raise unmet("no uid is free for control; set SPACE_CONTROL_UID")
+    """Its folder is handed over to it."""
+    uid = settings.control_uid or _free_uid(_CONTROL_UIDS, home, "control", settings.gateway_uid)
     files.make_folder(home.control)
     for path in (home.control, *home.control.iterdir()):
         os.chown(path, uid, uid, follow_symlinks=False)

@@ -1,4 +1,4 @@
-"""`spacebox serve`: starts control and the worker, and starts them again when they die."""
+"""`spacebox serve`: starts control, the worker and the gateway, and starts them again when they die."""
 
 import asyncio
 import itertools
@@ -93,6 +93,7 @@ class _Supervisor:
         self._task = task
         self._temporary = temporary
         self._home = Home(task.settings.home)
+        self._certificates = provisions.origin_certificates(task)
         # They stay open here, so a client waits for a restarting role instead of being refused.
         self._listeners = [
             provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")
@@ -108,12 +109,26 @@ class _Supervisor:
         clients = provisions.unix_listener(home.server_socket, task.owner)
         readiness, report = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         fds = [listener.fileno() for listener in self._listeners]
-        bare = replace(task, settings=replace(task.settings, console_password=None), proxies={})
+        flows = provisions.unix_listener(home.gateway_socket, (0, 0))
+        files.make_folder(home.probe_socket.parent, 0o755)
+        # Each role is told only the secrets that it needs.
+        settings = replace(task.settings, console_password=None, upstream_proxy=None)
+        private = replace(task, settings=settings, proxies={})
+        bare = replace(private, client_variables={}, secret_variables={})
+        outward = replace(bare, settings=replace(settings, upstream_proxy=task.settings.upstream_proxy))
         roles = (
             _Role(
                 "control", bare, [*fds, report], uid=uid, credentials=credentials, listeners=fds, ready=report
             ),
-            _Role("worker", bare, [calls.fileno()], listener=calls.fileno()),
+            _Role("worker", private, [calls.fileno()], listener=calls.fileno()),
+            _Role(
+                "gateway",
+                outward,
+                [flows.fileno()],
+                uid=provisions.gateway_uid(settings, home),
+                listener=flows.fileno(),
+                certificates=self._certificates,
+            ),
         )
         api_url, data_plane_url = (Address(*listener.getsockname()[:2]).url for listener in self._listeners)
         leases = Leases(api_url, data_plane_url, self._temporary, lambda: home.tenant_key.read_text().strip())
@@ -136,6 +151,7 @@ class _Supervisor:
             for role in roles:
                 await role.stop()
             home.worker_socket.unlink(missing_ok=True)
+            home.gateway_socket.unlink(missing_ok=True)
             # The end of the process closes these, and so tells their holders that all is over.
             for writer in leases.waiting_for_exit:
                 os.dup(writer.get_extra_info("socket").fileno())

@@ -19,4 +19,4 @@ def main(task: Task) -> None:
     listener = socket.socket(fileno=task.arguments["listener"])
     listener.set_inheritable(False)
     with files.lock(Home(task.settings.home).worker):  # a predecessor may still be dying
-        uvloop.run(server.serve(task.settings, listener))
+        uvloop.run(server.serve(task, listener))

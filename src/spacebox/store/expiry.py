@@ -5,9 +5,10 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from spacebox.model import limits
-from spacebox.store.schema import idempotency_keys, logins, operations, sessions
+from spacebox.store.schema import egress_logs, idempotency_keys, logins, operations, sessions
 
 _BATCH = 1000
+_BATCH_OF_LOGS = 10  # each takes its events with it
 
 
 def sweep(db: Connection, now: datetime) -> int:
@@ -20,11 +21,11 @@ def sweep(db: Connection, now: datetime) -> int:
             (sessions.c.expires_at <= now) & (sessions.c.started_at.is_(None) | sessions.c.exit.is_not(None)),
         ),
         (sessions, sessions.c.expires_at <= now - limits.UNFINISHED_SESSION_LIFETIME),
+        (egress_logs, egress_logs.c.expires_at <= now),
         (logins, logins.c.expires_at <= now),
         (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
     ):
         (key,) = table.primary_key
-        removed += db.execute(
-            table.delete().where(key.in_(select(key).where(expired).limit(_BATCH)))
-        ).rowcount
+        batch = _BATCH_OF_LOGS if table is egress_logs else _BATCH
+        removed += db.execute(table.delete().where(key.in_(select(key).where(expired).limit(batch)))).rowcount
     return removed

@@ -16,7 +16,7 @@ from spacebox.model.operations import (
     OperationEvent,
     OperationState,
 )
-from spacebox.model.states import Action
+from spacebox.model.states import Action, State
 from spacebox.store.rows import every, first
 from spacebox.store.schema import operation_events, operations
 
@@ -49,6 +49,7 @@ def advance(
     message: str,
     now: datetime,
     fault: Fault | None = None,
+    found: State | None = None,
 ) -> Operation:
     state, sequence = STATE_AFTER[event], operation.last_event + 1
     changes: dict[str, Any] = {
@@ -56,6 +57,7 @@ def advance(
         "progress": message,
         "last_event": sequence,
         "fault": fault,
+        "found_state": found or operation.found_state,
         "updated_at": now,
         "started_at": operation.started_at or now,
         "completed_at": None if state in OPEN else now,

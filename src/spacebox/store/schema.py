@@ -21,6 +21,9 @@ from sqlalchemy import (
 
 from spacebox.model.accounts import Role, Surface
 from spacebox.model.commands import CommandSpec, Exit
+from spacebox.model.egress.credentials import Provider
+from spacebox.model.egress.events import Event
+from spacebox.model.egress.policy import Egress, Policy
 from spacebox.model.operations import EventType, Fault, OperationState
 from spacebox.model.sandboxes import SandboxSpec
 from spacebox.model.shapes import Shape
@@ -153,6 +156,7 @@ templates = Table(
     _required("description", Text),
     _required("created_at", Moment),
     _required("updated_at", Moment),
+    Column("network_policy", Document(Policy)),
     UniqueConstraint("scope", "name"),
 )
 
@@ -188,6 +192,7 @@ sandboxes = Table(
     Column("idle_deadline", Moment),
     _required("created_at", Moment),
     _required("updated_at", Moment),
+    Column("egress", Document(Egress), nullable=False, server_default="{}"),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
     Index(None, "idle_deadline"),
@@ -220,6 +225,7 @@ operations = Table(
     _required("updated_at", Moment),
     Column("started_at", Moment),
     Column("completed_at", Moment),
+    Column("found_state", Word(State)),
     Index(None, "sandbox_id", "completed_at", "position"),
     Index(None, "completed_at"),
 )
@@ -250,6 +256,48 @@ sessions = Table(
     _required("expires_at", Moment),
     Index(None, "sandbox_id"),
     Index(None, "expires_at"),
+)
+
+credential_references = Table(
+    "credential_references",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("org_id", "organizations.id"),
+    _required("name", Text),
+    _required("provider", Word(Provider)),
+    _required("sealed", Text),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+    UniqueConstraint("org_id", "name"),
+)
+
+credential_uses = Table(
+    "credential_uses",
+    metadata,
+    _owner("sandbox_id", "sandboxes.id", key=True),
+    Column("reference_id", Text, primary_key=True),  # no foreign key: it may be one of config.toml's
+    Index(None, "reference_id"),
+)
+
+egress_logs = Table(
+    "egress_logs",
+    metadata,
+    Column("sandbox_id", Text, primary_key=True),  # no foreign key: a log outlives its sandbox
+    _owner("org_id", "organizations.id"),
+    _required("last_sequence", BigInteger),
+    _required("dropped", BigInteger),
+    Column("last_batch", Text),
+    Column("expires_at", Moment),
+    Index(None, "expires_at"),
+)
+
+egress_events = Table(
+    "egress_events",
+    metadata,
+    _owner("sandbox_id", "egress_logs.sandbox_id", key=True),
+    Column("sequence", BigInteger, primary_key=True),
+    _required("allowed", Boolean),
+    _required("event", Document(Event)),
 )
 
 idempotency_keys = Table(

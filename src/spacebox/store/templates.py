@@ -3,13 +3,20 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from spacebox.model import ids
+from spacebox.model.egress.policy import Policy
 from spacebox.model.templates import Release, Template
 from spacebox.store.schema import releases, tags, templates
 
 SYSTEM = ""
+
+_NAMED = (
+    select(templates)
+    .where(templates.c.scope.in_((bindparam("org"), SYSTEM)), templates.c.name == bindparam("name"))
+    .order_by(templates.c.scope.desc())
+)
 
 
 def _whole(db: Connection, row: Row[Any]) -> Template:
@@ -21,10 +28,28 @@ def _whole(db: Connection, row: Row[Any]) -> Template:
     )
 
 
+def _row(db: Connection, org_id: str, name: str) -> Row[Any] | None:
+    return db.execute(_NAMED, {"org": org_id, "name": name}).first()
+
+
 def get(db: Connection, org_id: str, name: str) -> Template | None:
-    query = select(templates).where(templates.c.scope.in_((org_id, SYSTEM)), templates.c.name == name)
-    row = db.execute(query.order_by(templates.c.scope.desc())).first()
+    row = _row(db, org_id, name)
     return _whole(db, row) if row else None
+
+
+def scope(db: Connection, org_id: str, name: str) -> str | None:
+    row = _row(db, org_id, name)
+    return row.scope if row else None
+
+
+def policy(db: Connection, org_id: str, name: str) -> Policy | None:
+    row = _row(db, org_id, name)
+    return row.network_policy if row else None
+
+
+def set_policy(db: Connection, scope: str, name: str, policy: Policy | None, now: datetime) -> None:
+    query = templates.update().where(templates.c.scope == scope, templates.c.name == name)
+    db.execute(query, {"network_policy": policy, "updated_at": now})
 
 
 def page(db: Connection, org_id: str, after: str, count: int) -> list[Template]:

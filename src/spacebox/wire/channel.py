@@ -2,13 +2,17 @@
 
 import array
 import asyncio
+import logging
 import os
 import socket
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from spacebox.wire import frames
 
-_FD_SPACE = socket.CMSG_SPACE(array.array("i").itemsize)
+log = logging.getLogger(__name__)
+
+_FD_SPACE = socket.CMSG_SPACE(2 * array.array("i").itemsize)
 
 
 class Channel:
@@ -27,11 +31,11 @@ class Channel:
         while self._passed:
             os.close(self._passed.pop())
 
-    async def send(self, kind: int, payload: bytes, passing: socket.socket | None = None) -> None:
+    async def send(self, kind: int, payload: bytes, *passing: socket.socket) -> None:
         data = frames.pack(kind, payload)
         sent = 0
         if passing:
-            sent = socket.send_fds(self._socket, [data], [passing.fileno()])
+            sent = socket.send_fds(self._socket, [data], [each.fileno() for each in passing])
         else:
             with suppress(BlockingIOError):
                 sent = self._socket.send(data)
@@ -45,8 +49,13 @@ class Channel:
             raise ConnectionError(f"the peer announced a frame of {size} bytes; the limit is {most}")
         return kind, await self._read(size)
 
-    def take_socket(self) -> socket.socket:
-        return socket.socket(fileno=self._passed.pop())
+    def take_sockets(self) -> list[socket.socket]:
+        passed, self._passed = self._passed, []
+        return [socket.socket(fileno=fd) for fd in passed]
+
+    async def hung_up(self) -> None:
+        """For a peer that has nothing more to send."""
+        await self._ready(writing=False)
 
     async def _read(self, size: int) -> bytes:
         data = bytearray()
@@ -68,6 +77,18 @@ class Channel:
 
     async def _ready(self, *, writing: bool) -> None:
         await ready(self._socket.fileno(), writing=writing)
+
+
+async def accepted(listener: socket.socket) -> AsyncIterator[socket.socket]:
+    listener.setblocking(False)
+    while True:
+        try:
+            yield listener.accept()[0]
+        except BlockingIOError:
+            await ready(listener.fileno())
+        except OSError as error:
+            log.error("cannot accept a call: %s", error)
+            await asyncio.sleep(0.1)
 
 
 async def ready(fd: int, *, writing: bool = False) -> None:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
@@ -21,5 +21,9 @@ def encode(value: object) -> bytes:
 def decode(kind: type[T], data: bytes | str) -> T:
     """Raises ValueError if the data has another shape."""
     hashable: Any = kind
-    value: T = _adapter(hashable).validate_json(data)
+    try:
+        value: T = _adapter(hashable).validate_json(data)
+    except ValidationError as error:  # whose text quotes the data, secrets included
+        problem = error.errors(include_input=False)[0]
+        raise ValueError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
     return value

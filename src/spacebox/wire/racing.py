@@ -2,7 +2,15 @@
 
 import asyncio
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def within(seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
+    """Raises TimeoutError. Before Python 3.12, `asyncio.wait_for` can lose the caller's cancellation."""
+    async with asyncio.timeout(seconds):
+        return await work
 
 
 async def first_of(*rivals: Coroutine[Any, Any, object]) -> int:

@@ -1,14 +1,16 @@
 """The calls that control makes to a worker: one connection each, and all idempotent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spacebox.model.egress.policy import Destination, Policy
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
+from spacebox.wire import gateway
 
 REPLY_BYTES = 64 * 1024 * 1024
 WATCH_SECONDS = 30
@@ -41,6 +43,46 @@ class Inspect:
 
 
 @dataclass(frozen=True)
+class Authority:
+    """The CA that the gateway intercepts with, in PEM."""
+
+    certificate: str
+    key: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a sandbox may reach. The worker passes it on, and never writes it down."""
+
+    version: int
+    policy: Policy
+    opened: tuple[Destination, ...] = ()
+    authority: Authority | None = None
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """Values by reference."""
+    declared: dict[str, str] = field(default_factory=dict)
+    """Names by reference, of the secrets that the worker reads itself."""
+
+
+@dataclass(frozen=True)
+class Govern:
+    """Put the grant in force."""
+
+    sandbox_id: str
+    generation: int
+    grant: Grant
+    call: Literal["govern"] = "govern"
+
+
+@dataclass(frozen=True)
+class AskGateway:
+    """Answered with a socket on which the gateway's answer will come."""
+
+    question: Annotated[gateway.Report | gateway.Await, Field(discriminator="call")]
+    call: Literal["ask_gateway"] = "ask_gateway"
+
+
+@dataclass(frozen=True)
 class Start:
     """Boot an instance, or restore one from the snapshot, and bind it to the sandbox."""
 
@@ -49,6 +91,7 @@ class Start:
     shape: Shape
     image: Image
     env: dict[str, str]
+    grant: Grant
     snapshot_id: SnapshotId | None
     from_disk: bool = False
     """Boot on the disk of the snapshot, or without one on that of the sandbox's ended instance."""
@@ -101,7 +144,7 @@ class Connect:
     call: Literal["connect"] = "connect"
 
 
-Call = Describe | Watch | Inspect | Start | Pause | Resume | Suspend | Prune | Connect
+Call = Describe | Watch | Inspect | Start | Pause | Resume | Suspend | Prune | Connect | Govern | AskGateway
 
 
 @dataclass(frozen=True)
@@ -143,6 +186,8 @@ class InstanceReport:
     failure: Failure | None
     left_a_disk: bool = False
     """It has ended, and the sandbox can be booted from what it left."""
+    egress_version: int | None = None
+    """Of the grant that the gateway has acknowledged."""
 
 
 @dataclass(frozen=True)

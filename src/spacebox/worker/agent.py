@@ -6,10 +6,12 @@ import os
 import secrets
 import socket
 import time
+from dataclasses import asdict
 
 from spacebox.wire import frames
 from spacebox.wire.channel import Channel, ready
 from spacebox.worker import network
+from spacebox.worker.equipment import Equipment
 from spacebox.worker.records import Instance
 
 CONNECT_SECONDS = 10
@@ -58,7 +60,9 @@ async def agrees(instance: Instance, name: str, **arguments: object) -> bool:
     return True
 
 
-async def bind(instance: Instance, sandbox_id: str, env: dict[str, str], key: str, seconds: float) -> None:
+async def bind(
+    instance: Instance, sandbox_id: str, env: dict[str, str], equipment: Equipment, key: str, seconds: float
+) -> None:
     image = instance.build.image
     defaults = {
         "user": image.user,
@@ -67,7 +71,13 @@ async def bind(instance: Instance, sandbox_id: str, env: dict[str, str], key: st
         "env": {**image.env, "SPACEBOX_SANDBOX_ID": sandbox_id, **env},
     }
     arguments = {"key": key, "defaults": defaults, "time": time.time(), "entropy": secrets.token_hex(32)}
-    await call(instance, "bind", seconds, **arguments)
+    await call(instance, "bind", seconds, **arguments, equipment=asdict(equipment))
+
+
+async def equip(instance: Instance, equipment: Equipment) -> None:
+    """A guest that will not take it harms only itself."""
+    if equipment.digest != instance.record.equipment and await agrees(instance, "equip", **asdict(equipment)):
+        instance.update(equipment=equipment.digest)
 
 
 async def set_clock(instance: Instance) -> None:

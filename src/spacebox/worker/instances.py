@@ -22,6 +22,7 @@ from spacebox.wire.worker import Phase
 from spacebox.worker import agent, disks, linux, network
 from spacebox.worker.capacity import Capacity
 from spacebox.worker.cgroups import Cgroup
+from spacebox.worker.equipment import Equipment
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.machine import Machine
 from spacebox.worker.records import DISK, Binding, Build, Instance, Record
@@ -198,14 +199,16 @@ class Instances:
                 if not isinstance(error, TimeoutError):
                     await asyncio.sleep(0.003 + waited / 20)
 
-    async def bind(self, instance: Instance, binding: Binding, env: dict[str, str]) -> None:
-        key = agent.new_key()
+    async def bind(
+        self, instance: Instance, binding: Binding, env: dict[str, str], equipment: Equipment | None = None
+    ) -> None:
+        key, equipment = agent.new_key(), equipment or Equipment()
         try:
-            await agent.bind(instance, binding.sandbox_id, env, key, self._agent_seconds)
+            await agent.bind(instance, binding.sandbox_id, env, equipment, key, self._agent_seconds)
         except OSError as error:
             words = self.runtime(instance).last_words(instance)
             raise OSError(f"the agent did not take the sandbox ({error!r}): {words}") from None
-        instance.update(binding=binding, key=key)
+        instance.update(binding=binding, key=key, equipment=equipment.digest)
         if instance.build.guest_kernel:
             await agent.set_clock(instance)
 

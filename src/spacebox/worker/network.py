@@ -4,14 +4,16 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from spacebox.wire.frames import GUEST_ADDRESS, HOST_ADDRESS
+from spacebox.wire.gateway import DNS_PORT, TCP_PORT
 from spacebox.worker import linux, subprocesses
 
 _OWN = "/proc/thread-self/ns/net"
 _SECONDS = 60
+_BACKLOG = 1024
 
 LINK = "gw0"
 # The same in every namespace, since a restored guest remembers them.
@@ -40,14 +42,20 @@ link set gw0 up
 neigh add {GUEST_ADDRESS} lladdr {GUEST_MAC} dev gw0 nud permanent
 """
 
-# A packet with nowhere to go would be dropped in silence, and the guest would wait for a timeout. Only
-# replies to the host's own connections pass; the rest is refused at once.
+# TCP and DNS go to the gateway's listeners, and replies to the host's own connections pass. The rest is
+# refused at once: a packet with nowhere to go would be dropped in silence, and the guest would wait.
 _RULES = f"""
 table ip spacebox {{
+    chain capture {{
+        type nat hook prerouting priority dstnat;
+        iifname "gw0" ip saddr {GUEST_ADDRESS} meta l4proto tcp dnat to {HOST_ADDRESS}:{TCP_PORT}
+        iifname "gw0" ip saddr {GUEST_ADDRESS} udp dport 53 dnat to {HOST_ADDRESS}:{DNS_PORT}
+    }}
     chain from_guest {{
         type filter hook prerouting priority filter;
         iifname != "gw0" accept
         ip daddr {HOST_ADDRESS} ct state established accept
+        ct status dnat accept
         meta l4proto tcp reject with tcp reset
         reject with icmp port-unreachable
     }}
@@ -92,6 +100,20 @@ def add_tap(owner: int) -> None:
 def apply_rules(pin: Path) -> None:
     with inside(pin):
         subprocesses.run(["nft", "-f", "-"], _SECONDS, script=_RULES)
+        # Or a late segment would count as invalid, and be answered with a reset.
+        with suppress(FileNotFoundError):
+            Path("/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal").write_text("1")
+
+
+def listen(pin: Path) -> tuple[socket.socket, socket.socket]:
+    """For the gateway: TCP and DNS."""
+    with ExitStack() as stack:
+        with inside(pin):
+            tcp = stack.enter_context(socket.create_server((HOST_ADDRESS, TCP_PORT), backlog=_BACKLOG))
+            udp = stack.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        udp.bind((HOST_ADDRESS, DNS_PORT))
+        stack.pop_all()
+    return tcp, udp
 
 
 def new_socket(pin: Path) -> socket.socket:

@@ -52,6 +52,8 @@ class Record:
     phase: Phase = Phase.RUNNING
     saving: str | None = None
     failure: Failure | None = None
+    equipment: str | None = None
+    """The digest of what the guest was last given."""
     format: int = 1
 
 

@@ -6,11 +6,11 @@ import socket
 
 from spacebox.host import files
 from spacebox.host.home import Home
-from spacebox.host.settings import Settings
+from spacebox.host.tasks import Task
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
 from spacebox.wire import codec, frames
-from spacebox.wire.channel import Channel, ready
+from spacebox.wire.channel import Channel, accepted
 from spacebox.wire.worker import Done, Request
 from spacebox.worker.installed import Installed
 from spacebox.worker.runtimes.firecracker.drives import Drives
@@ -19,6 +19,7 @@ from spacebox.worker.service import Service
 log = logging.getLogger(__name__)
 
 _IO_SECONDS = 30
+_CALL_BYTES = 4 * frames.MESSAGE_BYTES
 
 
 async def _perform(service: Service, payload: bytes) -> object:
@@ -42,7 +43,7 @@ async def _answer(service: Service, sock: socket.socket) -> None:
     with Channel(sock) as channel:
         try:
             async with asyncio.timeout(_IO_SECONDS):
-                _, payload = await channel.receive(frames.MESSAGE_BYTES)
+                _, payload = await channel.receive(_CALL_BYTES)
             result = await _perform(service, payload)
             async with asyncio.timeout(_IO_SECONDS):
                 if isinstance(result, socket.socket):
@@ -67,17 +68,10 @@ def _collect_programs(home: Home, in_use: set[str] | None) -> None:
                     files.remove(folder.rename(folder.with_suffix(".partial")))
 
 
-async def serve(settings: Settings, listener: socket.socket) -> None:
-    listener.setblocking(False)
+async def serve(task: Task, listener: socket.socket) -> None:
     async with asyncio.TaskGroup() as tasks:
-        service = Service(settings, tasks)
+        service = Service(task, tasks)
         await service.adopt()
-        _collect_programs(Home(settings.home), service.digests_in_use())
-        while True:
-            try:
-                tasks.create_task(_answer(service, listener.accept()[0]))
-            except BlockingIOError:
-                await ready(listener.fileno())
-            except OSError as error:
-                log.error("cannot accept a call: %s", error)
-                await asyncio.sleep(0.1)
+        _collect_programs(Home(task.settings.home), service.digests_in_use())
+        async for sock in accepted(listener):
+            tasks.create_task(_answer(service, sock))

@@ -10,12 +10,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 
 from spacebox.host.home import Home
-from spacebox.host.settings import Settings
+from spacebox.host.tasks import Task
 from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire import worker as wire
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent
+from spacebox.worker.egress import Egress
+from spacebox.worker.equipment import Equipment
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
 from spacebox.worker.records import DISK, Binding, Instance
@@ -45,7 +47,8 @@ async def _persist(guard: Callable[[], Awaitable[None]]) -> None:
 
 
 class Service:
-    def __init__(self, settings: Settings, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, task: Task, tasks: asyncio.TaskGroup) -> None:
+        settings = task.settings
         home = Home(settings.home)
         self._tasks = tasks
         self._installed = Installed.load(home)
@@ -53,6 +56,8 @@ class Service:
         self._lacking = self._installed.lacking(settings.runtimes)
         self._instances = Instances(settings, home.instances, self._installed)
         self._snapshots = Snapshots(home.snapshots)
+        self._egress = Egress(task, self._installed, self._announce)
+        self._on_resume: dict[str, Equipment] = {}
         self._bound: dict[str, Instance] = {}
         self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
@@ -108,11 +113,13 @@ class Service:
                 self._spawn(self._instances.destroy(instance))
             else:
                 self._bound[record.binding.sandbox_id] = instance
+                self._egress.adopt(instance)
                 self._spawn(self._recover(record.binding.sandbox_id))
         for runtime, cause in self._lacking.items():
             level = logging.WARNING if runtime in self._allowed else logging.INFO
             log.log(level, "new sandboxes cannot have %s: %s", runtime, cause)
-        self._spawn(_persist(self._guard_disk))
+        for guard in (self._guard_disk, self._egress.follow_gateway, self._egress.follow_secrets):
+            self._spawn(_persist(guard))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     def digests_in_use(self) -> set[str] | None:
@@ -129,6 +136,7 @@ class Service:
             if instance.record.saving in self._snapshots.known:  # it must not run past its snapshot
                 await self._destroy(sandbox_id)
             elif instance.record.phase is Phase.ENDED:
+                await self._egress.release(instance)
                 await self._instances.free(instance)
             else:
                 if instance.build.shape.runtime not in self._allowed:
@@ -153,6 +161,7 @@ class Service:
         words = self._instances.runtime(instance).last_words(instance)
         log.warning("%s has ended: %s %s", instance.record.binding, failure.message, words and repr(words))
         await instance.cgroup.destroy()
+        await self._egress.release(instance)
         try:
             instance.end(failure)
         except OSError:  # its own files may be what has filled the host's disk
@@ -196,7 +205,11 @@ class Service:
         instance = self._bound.get(sandbox_id)
         return wire.Holdings(
             wire.InstanceReport(
-                _generation(instance), instance.record.phase, instance.record.failure, instance.left_a_disk
+                _generation(instance),
+                instance.record.phase,
+                instance.record.failure,
+                instance.left_a_disk,
+                self._egress.version(instance),
             )
             if instance
             else None,
@@ -207,6 +220,8 @@ class Service:
         )
 
     async def _destroy(self, sandbox_id: str) -> None:
+        self._on_resume.pop(sandbox_id, None)
+        await self._egress.release(self._bound[sandbox_id])
         await self._instances.destroy(self._bound[sandbox_id])
         del self._bound[sandbox_id]
 
@@ -253,6 +268,7 @@ class Service:
                 if _generation(present) > call.generation:
                     raise SpaceError(Code.CONFLICT, "the sandbox has a later instance on this host")
                 if _generation(present) == call.generation and present.record.phase is not Phase.ENDED:
+                    await self._govern(present, call.sandbox_id, call.grant)
                     return
                 if not present.left_a_disk:  # which stays until there is a running copy of it
                     await self._destroy(call.sandbox_id)
@@ -263,13 +279,31 @@ class Service:
             ended = self._bound.get(call.sandbox_id)
             instance = await self._bring_up(call, ended)
             try:
-                await self._instances.bind(instance, Binding(call.sandbox_id, call.generation), call.env)
+                equipment = await self._egress.govern(instance, call.sandbox_id, call.grant)
+                await self._instances.bind(
+                    instance, Binding(call.sandbox_id, call.generation), call.env, equipment
+                )
             except BaseException:
+                await self._egress.release(instance)
                 await self._instances.destroy(instance)
                 raise
             self._bound[call.sandbox_id] = instance
             if ended:
                 await self._instances.destroy(ended)
+
+    async def _govern(self, instance: Instance, sandbox_id: str, grant: wire.Grant) -> None:
+        equipment = await self._egress.govern(instance, sandbox_id, grant)
+        if instance.record.phase is Phase.PAUSED:
+            self._on_resume[sandbox_id] = equipment
+        else:
+            await agent.equip(instance, equipment)
+
+    async def govern(self, call: wire.Govern) -> None:
+        async with self._turn(call.sandbox_id):
+            await self._govern(self._live(call.sandbox_id, call.generation), call.sandbox_id, call.grant)
+
+    async def ask_gateway(self, call: wire.AskGateway) -> socket.socket:
+        return self._egress.link.ask(call.question)
 
     async def pause(self, call: wire.Pause) -> None:
         async with self._turn(call.sandbox_id):
@@ -289,6 +323,8 @@ class Service:
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host's disk is nearly full; free some first")
             instance.update(phase=Phase.RUNNING)
             await self._instances.runtime(instance).resume(instance)
+            if equipment := self._on_resume.pop(call.sandbox_id, None):
+                await agent.equip(instance, equipment)
 
     async def suspend(self, call: wire.Suspend) -> None:
         # The queue comes first: a sandbox that waits in it is still running, and must still be watched.

@@ -60,7 +60,7 @@ def _result(operation: operations.Operation) -> SandboxResult:
     return SandboxResult(
         type="sandbox",
         sandbox_id=operation.sandbox_id,
-        state=states.GOAL[operation.action],
+        state=states.GOAL.get(operation.action) or str(operation.found_state),
         action=None if created else operation.action,
         controller_response=None if created else {"ok": True},
     )

@@ -12,6 +12,9 @@ from spacebox.api.native.operations import Operation, show_operation
 from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Limit, Map, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import idle, ids, limits, sandboxes, shapes
+from spacebox.model.egress import profiles
+from spacebox.model.egress.documents import read_policy
+from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import excerpt, invalid
 from spacebox.model.operations import OPEN
 from spacebox.model.states import Action, State
@@ -26,6 +29,9 @@ Prefer = Annotated[
         alias="Prefer",
         description="`wait=SECONDS` (at most 60) holds the reply until the operation has ended.",
     ),
+]
+Profiles = Annotated[
+    str | None, Header(alias=profiles.HEADER, description="`+name -name`: changes to the default profiles.")
 ]
 
 
@@ -47,7 +53,9 @@ class CreateSandbox(Body):
     auto_lifecycle: dict[str, Any] | None = Field(
         None, description="Only `{}`, which turns the idle policy off."
     )
-    network_policy: dict[str, Any] | None = Field(None, description="Refused: sandboxes have no network.")
+    network_policy: dict[str, Any] | None = Field(
+        None, description="See docs/egress.md. Else the template's."
+    )
     volume_mounts: list[Any] | None = Field(None, description="Refused: there are no volumes.")
 
     def _idle_policy(self) -> idle.IdlePolicy | None:
@@ -62,8 +70,6 @@ class CreateSandbox(Body):
         return None
 
     def spec(self) -> sandboxes.SandboxSpec:
-        if self.network_policy is not None:
-            raise invalid("network_policy is not supported: sandboxes have no network", "network_policy")
         if self.volume_mounts:
             raise invalid("volume_mounts is not supported", "volume_mounts")
         return sandboxes.SandboxSpec(
@@ -75,6 +81,30 @@ class CreateSandbox(Body):
             resources=shapes.Resources(**vars(self.resources or Resources())),
             idle=self._idle_policy(),
         )
+
+
+class PolicyChange(Body):
+    mode: Literal["set", "inherit_template_default"]
+    policy: dict[str, Any] | None = None
+
+
+class UpdateSandbox(Body):
+    network_policy: PolicyChange | None = None
+    metadata: dict[str, Any] | None = Field(None, description="Refused.")
+    resources: dict[str, Any] | None = Field(None, description="Refused.")
+    auto_lifecycle: dict[str, Any] | None = Field(None, description="Refused.")
+
+    def policy(self) -> Policy | None:
+        for name in ("metadata", "resources", "auto_lifecycle"):
+            if getattr(self, name) is not None:
+                raise invalid(f"{name} cannot be changed; only network_policy can", name)
+        if (change := self.network_policy) is None:
+            raise invalid("the body has no network_policy, and so changes nothing", "network_policy")
+        if (change.mode == "set") != (change.policy is not None):
+            raise invalid(
+                'network_policy.policy goes with the mode "set", and with no other', "network_policy"
+            )
+        return None if change.policy is None else read_policy(change.policy, "network_policy.policy")
 
 
 class Accepted(BaseModel):
@@ -109,6 +139,7 @@ class Sandbox(BaseModel):
     conditions: list[Condition]
     resources: Resources
     metadata: dict[str, limits.MetadataValue]
+    egress_profiles: list[str]
     expires_at: datetime | None
     idle_timeout: str | None
     idle_action: str | None
@@ -153,6 +184,7 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
         conditions=_conditions(sandbox),
         resources=Resources(**vars(spec.resources)),
         metadata=spec.metadata,
+        egress_profiles=list(sandbox.egress.profiles),
         expires_at=sandbox.idle_deadline,
         idle_timeout=f"{spec.idle.seconds}s" if spec.idle else None,
         idle_action=spec.idle.action if spec.idle else None,
@@ -194,13 +226,31 @@ def router(control: Control) -> APIRouter:
                 reply.operation = show_operation(operation)
         return reply
 
-    @routes.post("", operation_id="createSandbox", responses=errors(409, 429, 503, *WITH_BODY), **accepting)
+    @routes.post(
+        "", operation_id="createSandbox", responses=errors(403, 409, 429, 503, *WITH_BODY), **accepting
+    )
     async def create_sandbox(
-        request: Request, key: IdempotencyKey, body: CreateSandbox, prefer: Prefer = None
+        request: Request, key: IdempotencyKey, body: CreateSandbox, prefer: Prefer = None, _: Profiles = None
     ) -> Accepted:
         """Create a sandbox from a template."""
-        operation = await control.sandboxes.create(caller_of(request), key, body.spec())
+        policy = None if body.network_policy is None else read_policy(body.network_policy)
+        headers = request.headers.getlist(profiles.HEADER)
+        operation = await control.sandboxes.create(caller_of(request), key, body.spec(), policy, headers)
         return await accepted(request, operation.id, operation.sandbox_id, prefer)
+
+    @routes.patch(
+        "/{sandbox_id}",
+        operation_id="updateSandbox",
+        responses=errors(403, 404, 409, 503, *WITH_BODY),
+        **accepting,
+    )
+    async def update_sandbox(
+        request: Request, sandbox_id: str, key: IdempotencyKey, body: UpdateSandbox, prefer: Prefer = None
+    ) -> Accepted:
+        """Replace a sandbox's network policy. Connections that no longer qualify are closed."""
+        sandbox_id = ids.parse(ids.Prefix.SANDBOX, sandbox_id)
+        operation = await control.sandboxes.set_policy(caller_of(request), key, sandbox_id, body.policy())
+        return await accepted(request, operation.id, sandbox_id, prefer)
 
     @routes.get("", operation_id="listSandboxes", responses=errors())
     async def list_sandboxes(

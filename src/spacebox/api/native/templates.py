@@ -1,14 +1,16 @@
-"""Routes that read templates."""
+"""Routes of templates."""
 
 from datetime import datetime
+from typing import Any
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import Limit, Paging, Route, errors
+from spacebox.api.requests import WITH_BODY, Limit, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import templates
+from spacebox.model.egress.documents import read_policy, show_policy
 from spacebox.model.shapes import RuntimeName
 
 
@@ -81,5 +83,32 @@ def router(control: Control) -> APIRouter:
     async def get_template(request: Request, name: str) -> Template:
         """Read a template: its releases, with their digests and package versions."""
         return _show(await control.templates.get(caller_of(request), name), control.runtimes)
+
+    @routes.get("/{name}/network-policy", operation_id="getTemplateNetworkPolicy", responses=errors(404))
+    async def get_template_network_policy(request: Request, name: str) -> dict[str, Any]:
+        """Read the policy of a sandbox that is created with none."""
+        return show_policy(await control.templates.policy(caller_of(request), name))
+
+    @routes.put(
+        "/{name}/network-policy",
+        operation_id="setTemplateNetworkPolicy",
+        responses=errors(403, 404, *WITH_BODY),
+    )
+    async def set_template_network_policy(
+        request: Request, name: str, body: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Set it. Sandboxes that are there keep theirs."""
+        await control.templates.set_policy(caller_of(request), name, policy := read_policy(body))
+        return show_policy(policy)
+
+    @routes.delete(
+        "/{name}/network-policy",
+        operation_id="deleteTemplateNetworkPolicy",
+        status_code=204,
+        responses=errors(403, 404),
+    )
+    async def delete_template_network_policy(request: Request, name: str) -> None:
+        """Put it back to denying all."""
+        await control.templates.set_policy(caller_of(request), name, None)
 
     return routes

@@ -1,0 +1,113 @@
+"""Use cases of secrets, which can be written and never read back."""
+
+import asyncio
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from spacebox.control.controller import Controller
+from spacebox.control.grants import Grants
+from spacebox.control.keys import Sealer
+from spacebox.control.operations import Operations
+from spacebox.model import ids, limits, times
+from spacebox.model.egress.credentials import Provider, Reference, check_name, check_value
+from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
+from spacebox.model.operations import OPEN, Operation
+from spacebox.model.pages import Page
+from spacebox.model.states import Action, State
+from spacebox.store import credentials, idempotency, operations, sandboxes
+from spacebox.store.database import Database
+
+_ROTATION_SECONDS = 60
+
+
+class Secrets:
+    def __init__(
+        self, db: Database, sealer: Sealer, grants: Grants, controller: Controller, waits: Operations
+    ) -> None:
+        self._db = db
+        self._sealer = sealer
+        self._grants = grants
+        self._controller = controller
+        self._waits = waits
+
+    def _get(self, db: Connection, org_id: str, reference_id: str, *, to_change: bool = False) -> Reference:
+        if (reference := self._grants.references(db, org_id).get(reference_id)) is None:
+            raise not_found("the credential reference")
+        if to_change and reference.provider is Provider.HOST:
+            raise unmet(f"the secret {excerpt(reference.name)} is declared in the operator's config.toml")
+        return reference
+
+    async def create(self, org_id: str, request_id: str, name: str, value: str) -> Reference:
+        limits.check_label(request_id, limits.IDEMPOTENCY_KEY_CHARACTERS, "request_id")
+        check_name(name)
+        check_value(value)
+        key = idempotency.Key.of(org_id, "credential", request_id, name, self._sealer.fingerprint(value))
+
+        def record(db: Connection) -> Reference:
+            now = times.now()
+            if made := idempotency.replayed(db, key, now):
+                return self._get(db, org_id, made)
+            known = self._grants.references(db, org_id)
+            if any(each.name == name for each in known.values()):
+                raise SpaceError(Code.CONFLICT, f"there is a secret {excerpt(name)} already; PUT rotates it")
+            if len(known) >= limits.SECRETS_PER_ORGANIZATION:
+                raise unmet(f"an organization may have {limits.SECRETS_PER_ORGANIZATION} secrets")
+            reference = Reference(ids.mint(), org_id, name, Provider.LOCAL, now, now)
+            credentials.add(db, reference, self._sealer.seal(org_id, reference.id, value))
+            idempotency.remember(db, key, reference.id, now)
+            return reference
+
+        return await self._db.write(record)
+
+    async def get(self, org_id: str, reference_id: str) -> Reference:
+        return await self._db.read(lambda db: self._get(db, org_id, reference_id))
+
+    async def page(self, org_id: str, after: tuple[str, ...], limit: int) -> Page[Reference]:
+        """By name and id."""
+        known = (await self._db.read(lambda db: self._grants.references(db, org_id))).values()
+        rest = sorted((each for each in known if (each.name, each.id) > after), key=lambda e: (e.name, e.id))
+        return Page.cut(rest, limit)
+
+    async def rotate(self, org_id: str, reference_id: str, value: str) -> Reference:
+        """Returns once every live sandbox that uses it has the new value."""
+        check_value(value)
+
+        def record(db: Connection) -> tuple[Reference, list[Operation]]:
+            reference, now, queued = self._get(db, org_id, reference_id, to_change=True), times.now(), []
+            credentials.set_value(db, reference_id, self._sealer.seal(org_id, reference_id, value), now)
+            for sandbox_id in credentials.users_of(db, reference_id):
+                sandbox = sandboxes.lock(db, sandbox_id)
+                if sandbox and sandbox.state not in (State.SUSPENDED, State.FAILED):
+                    sandboxes.update(
+                        db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1)
+                    )
+                    queued.append(
+                        operations.add(db, org_id, Action.UPDATE, sandbox_id, "a secret has changed", now)
+                    )
+            return replace(reference, updated_at=now), queued
+
+        reference, queued = await self._db.write(record)
+        for operation in queued:
+            self._controller.kick(operation.sandbox_id)
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _ROTATION_SECONDS
+        for operation in queued:
+            ended = await self._waits.wait(org_id, operation.id, deadline - clock())
+            if ended.state in OPEN or (
+                ended.fault and ended.fault.code not in (Code.NOT_FOUND, Code.CONFLICT)
+            ):
+                message = (
+                    f"the new value is stored, but {ended.sandbox_id} does not have it yet; it will follow"
+                )
+                raise SpaceError(Code.SERVICE_UNAVAILABLE, message)
+        return reference
+
+    async def delete(self, org_id: str, reference_id: str) -> None:
+        def remove(db: Connection) -> None:
+            self._get(db, org_id, reference_id, to_change=True)
+            if users := credentials.users_of(db, reference_id):
+                raise unmet(f"the policy of {users[0]} uses this secret", "credential_reference_in_use")
+            credentials.remove(db, reference_id)
+
+        await self._db.write(remove)

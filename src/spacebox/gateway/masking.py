@@ -1,0 +1,84 @@
+"""Replaces each form of a secret with as many asterisks, in a stream that comes in any pieces."""
+
+import base64
+import binascii
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import quote, quote_plus
+
+# A shorter fragment of a secret would turn up by chance, and spoil replies.
+_FRAGMENT_BYTES = 8
+
+
+def _inside_base64(secret: bytes) -> Iterable[bytes]:
+    """The characters that it alone decides, at each of the three offsets that it can have."""
+    for offset in range(3):
+        encoded = base64.b64encode(bytes(offset) + secret)
+        stable = encoded[(offset * 8 + 5) // 6 : (offset + len(secret)) * 8 // 6]
+        yield from (stable, stable.translate(bytes.maketrans(b"+/", b"-_")))
+
+
+def _spellings(text: str) -> set[bytes]:
+    escaped = json.dumps(text)[1:-1]
+    spelled = (
+        text,
+        quote(text, safe=""),
+        quote(text),
+        quote_plus(text),
+        escaped,
+        escaped.replace("/", "\\/"),
+    )
+    return {each.encode() for each in spelled}
+
+
+@lru_cache(maxsize=256)
+def forms(secret: str, header_value: str) -> frozenset[bytes]:
+    parts = {secret}
+    for whole in (secret, header_value):  # either may be "Bearer TOKEN" or "Basic BASE64"
+        scheme, _, token = whole.partition(" ")
+        if len(token) >= _FRAGMENT_BYTES or (token and whole != secret):
+            parts.add(token)
+        if scheme.lower() == "basic":
+            with suppress(binascii.Error, UnicodeDecodeError):
+                password = base64.b64decode(token).decode().partition(":")[2]
+                parts |= {password} if len(password) >= _FRAGMENT_BYTES and password.isprintable() else set()
+    inside = (each for part in parts for each in _inside_base64(part.encode()))
+    spelled = (each for part in parts for each in _spellings(part))
+    return frozenset({*spelled, *(each for each in inside if len(each) >= _FRAGMENT_BYTES)})
+
+
+class Mask:
+    """What it holds back depends on no secret's content.
+
+    If it held back only what might begin a secret, a guest that can make an origin echo its guesses would
+    learn the secret byte by byte. No form has a line break, so a stream of lines is never delayed.
+    """
+
+    def __init__(self, needles: Iterable[bytes]) -> None:
+        self._needles = tuple(needles)
+        self._reach = max(map(len, self._needles), default=1) - 1
+        self._held = self._held_masked = b""
+
+    def feed(self, data: bytes) -> bytes:
+        if not self._needles:
+            return data
+        raw = self._held + data
+        masked = bytearray(self._held_masked + data)
+        for needle in self._needles:
+            start = raw.find(needle)
+            while start >= 0:
+                masked[start : start + len(needle)] = b"*" * len(needle)
+                start = raw.find(needle, start + 1)
+        cut = max(0, len(raw) - self._reach)
+        cut = max(cut, raw.rfind(b"\n", cut) + 1)
+        self._held, self._held_masked = raw[cut:], bytes(masked[cut:])
+        return bytes(masked[:cut])
+
+    def finish(self) -> bytes:
+        rest, self._held, self._held_masked = self._held_masked, b"", b""
+        return rest
+
+    def whole(self, data: bytes) -> bytes:
+        return self.feed(data) + self.finish()

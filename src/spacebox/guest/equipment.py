@@ -1,0 +1,61 @@
+"""Puts the host's certificates and client settings into the guest. A disk in disorder only loses them."""
+
+import os
+import stat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spacebox.guest.command import Json
+
+# So that they outlast a run of update-ca-certificates.
+_ANCHORS = "/usr/local/share/ca-certificates/spacebox.crt"
+_OTHER_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem")
+_END = b"-----END CERTIFICATE-----"
+_FILE_BYTES = 4 * 1024 * 1024
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            return file.read(min(status.st_size, _FILE_BYTES)) if stat.S_ISREG(status.st_mode) else b""
+    except OSError:
+        return b""
+
+
+def _write(path: str, content: bytes) -> None:
+    """Whole or not at all, since a client may be reading it."""
+    if _read(path) == content:
+        return
+    path = os.path.realpath(path)
+    partial = f"{path}.{os.urandom(4).hex()}"
+    try:
+        os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+        with open(partial, "xb") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(content)
+        os.rename(partial, path)
+    except OSError:
+        if os.path.lexists(partial):
+            os.unlink(partial)
+
+
+def _trust(certificates: bytes, bundle: str) -> None:
+    blocks = [part.strip() + b"\n" + _END + b"\n" for part in certificates.split(_END)[:-1]]
+    present = {path: _read(path) for path in dict.fromkeys(map(os.path.realpath, (bundle, *_OTHER_BUNDLES)))}
+    base = next(filter(None, present.values()), b"")
+    for number, (path, content) in enumerate(present.items()):
+        if content or not number:
+            content = (content or base).rstrip(b"\n") + b"\n"
+            _write(path, content + b"".join(block for block in blocks if block not in content))
+    _write(_ANCHORS, certificates)
+
+
+def install(equipment: "Json") -> None:
+    try:
+        if equipment["certificates"]:
+            _trust(equipment["certificates"].encode(), equipment["bundle"])
+        for path, text in equipment["files"].items():
+            _write(path, text.encode())
+    except OSError:
+        return

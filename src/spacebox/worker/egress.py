@@ -1,0 +1,157 @@
+"""Hands each instance's listeners and policy to the gateway, and notices when that has to be done again."""
+
+import asyncio
+import errno
+import logging
+import math
+import socket
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+from spacebox.host import package_sources
+from spacebox.host.home import Home
+from spacebox.host.tasks import Task
+from spacebox.model.egress.packages import PackageSources
+from spacebox.model.egress.policy import Destination, Kind
+from spacebox.model.egress.verdict import Rules
+from spacebox.model.errors import Code, SpaceError
+from spacebox.wire import gateway as wire
+from spacebox.wire.worker import Grant
+from spacebox.worker import network
+from spacebox.worker.declared_secrets import DeclaredSecrets
+from spacebox.worker.equipment import Equipment
+from spacebox.worker.gateway_link import GatewayLink
+from spacebox.worker.installed import Installed, folder_of
+from spacebox.worker.records import Instance
+
+log = logging.getLogger(__name__)
+
+_GATEWAY_SECONDS = 30
+_RETRY_SECONDS = 0.05
+_SECRET_SECONDS = 2
+_DOUBT_SECONDS = 300
+
+
+def ranges(texts: Iterable[str] | None) -> tuple[Destination, ...]:
+    return tuple(Destination(Kind.CIDR, text) for text in texts or ())
+
+
+@dataclass(frozen=True)
+class _InForce:
+    version: int
+    declared: dict[str, int]
+    """A hash of each value, by name."""
+
+
+class Egress:
+    """It keeps no policy and no secret. Where `version` is not the store's, control sends them again."""
+
+    def __init__(self, task: Task, installed: Installed, announce: Callable[[], None]) -> None:
+        self._task = task
+        self._settings = settings = task.settings
+        self._installed = installed
+        self._announce = announce
+        self._seconds = max(_GATEWAY_SECONDS, settings.kvm_trial_seconds)
+        self.link = GatewayLink(Home(settings.home).gateway_socket, self._seconds)
+        self._secrets = DeclaredSecrets(settings.declared_secrets, task.secret_variables)
+        self._in_force: dict[str, _InForce | None] = {}
+        self._attended = asyncio.Event()
+        self._gateways = 0
+        self._packages, self._packages_until = PackageSources(), -math.inf
+        self._learning = asyncio.Lock()
+
+    def adopt(self, instance: Instance) -> None:
+        """Its connections go on under the policy that the gateway has."""
+        self._in_force.setdefault(instance.folder.name, None)
+
+    def version(self, instance: Instance) -> int | None:
+        in_force = self._in_force.get(instance.folder.name)
+        return in_force.version if in_force else None
+
+    async def follow_gateway(self) -> None:
+        while True:
+            with suppress(OSError):
+                async with self.link.retaining(list(self._in_force)) as channel:
+                    self._attended.set()
+                    await channel.hung_up()
+            self._attended.clear()
+            self._gateways += 1
+            self._in_force = dict.fromkeys(self._in_force)
+            self._announce()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def follow_secrets(self) -> None:
+        while self._settings.declared_secrets:
+            await asyncio.sleep(_SECRET_SECONDS)
+            names = {name for each in self._in_force.values() if each for name in each.declared}
+            hashes = {name: hash(await asyncio.to_thread(self._secrets.read, name)) for name in names}
+            for instance, each in self._in_force.items():
+                if each and any(hashes.get(name, known) != known for name, known in each.declared.items()):
+                    self._in_force[instance] = None
+                    self._announce()
+
+    async def _package_sources(self) -> PackageSources:
+        async with self._learning:
+            if time.monotonic() > self._packages_until:
+                task, home = self._task, Home(self._settings.home)
+                images = [each.release.image for each in self._installed.templates.values()]
+                roots = [folder_of(home.layers, layer) for image in images for layer in image.layers]
+                self._packages = await asyncio.to_thread(
+                    package_sources.learn, task.client_variables, task.owner, roots, home.package_sources
+                )
+                for doubt in self._packages.doubts:
+                    log.warning("package indexes: %s", doubt)
+                self._packages_until = time.monotonic() + (_DOUBT_SECONDS if self._packages.doubts else 86400)
+            return self._packages
+
+    async def _admit(self, instance: Instance, charter: wire.Charter) -> None:
+        with ExitStack() as stack:
+            listeners: list[socket.socket] = []
+            try:
+                listeners = [stack.enter_context(each) for each in network.listen(instance.netns)]
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:  # which says that a gateway has them
+                    raise
+            await self.link.admit(wire.Admit(instance.folder.name, charter), listeners)
+
+    async def govern(self, instance: Instance, sandbox_id: str, grant: Grant) -> Equipment:
+        """Returns once the gateway has acknowledged it."""
+        settings, policy = self._settings, grant.policy
+        wanted = policy.allow_packages and settings.egress_packages
+        packages = await self._package_sources() if wanted else PackageSources()
+        values = {name: await asyncio.to_thread(self._secrets.read, name) for name in grant.declared.values()}
+        secrets = grant.secrets | {
+            key: value for key, name in grant.declared.items() if (value := values[name])
+        }
+        opened = ranges(settings.egress_private_ranges) + grant.opened
+        rules = Rules(policy, opened, ranges(settings.egress_refused_ranges), packages.destinations)
+        authority = grant.authority
+        charter = wire.Charter(
+            sandbox_id, rules, secrets, authority.key + authority.certificate if authority else None
+        )
+        self._in_force[instance.folder.name] = None
+        cause = "it did not answer"
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds):
+                while True:
+                    await self._attended.wait()
+                    gateway = self._gateways
+                    try:
+                        await self._admit(instance, charter)
+                    except OSError as error:
+                        cause = repr(error)
+                    else:
+                        if gateway == self._gateways:
+                            hashes = {name: hash(value) for name, value in values.items()}
+                            self._in_force[instance.folder.name] = _InForce(grant.version, hashes)
+                            return Equipment.of(policy, authority.certificate if authority else "", packages)
+                    await asyncio.sleep(_RETRY_SECONDS)
+        raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the gateway did not take the policy: {cause}")
+
+    async def release(self, instance: Instance) -> None:
+        if (name := instance.folder.name) in self._in_force:
+            del self._in_force[name]
+            with suppress(OSError):  # a dead gateway holds nothing
+                await self.link.release(name)
