@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from spacebox.cli import options
+from spacebox.cli import denials, network_options, options
 from spacebox.cli.connection import TaskFailed, connect, load_settings
 from spacebox.cli.foreground import CANNOT_RUN, in_foreground
 from spacebox.cli.output import json_option
@@ -58,6 +58,8 @@ def _own_failures_apart(function: Callable[..., int]) -> Callable[..., int]:
 
 @click.command(cls=_WithCommand)
 @options.of_sandbox()
+@network_options.of_policy()
+@network_options.of_profiles()
 @options.of_command()
 @click.option("--keep", is_flag=True, help="Leave the sandbox running, and say its id.")
 @json_option
@@ -70,6 +72,9 @@ def run(keep: bool, as_json: bool, **given: Any) -> int:
     a timeout, 125 a failure of spacebox itself, and 126 and 127 a command that could not be started. A
     mistake in the options is 2. With --json, the output is given as text, and bytes that are not UTF-8 are
     replaced.
+
+    The sandbox reaches nothing outside but what its template's policy allows. The options on the network
+    replace that policy. What was denied is listed on stderr, with the option that would allow it.
     """
     settings, mark = load_settings(), secrets.token_hex(8)
     request = options.sandbox_request(settings, given)
@@ -79,9 +84,11 @@ def run(keep: bool, as_json: bool, **given: Any) -> int:
         client, lease = connection.client, connection.lease
         if lease:
             lease.discard_later(mark)
-        sandbox_id = create_or_leave_nothing(client, request)
+        sandbox_id = create_or_leave_nothing(client, request, given)
         try:
-            return in_foreground(client, sandbox_id, options.command_request(given), as_json)
+            code = in_foreground(client, sandbox_id, options.command_request(given), as_json)
+            denials.explain(client, sandbox_id, given)
+            return code
         finally:
             if keep:
                 say(

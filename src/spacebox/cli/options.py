@@ -53,7 +53,7 @@ def _variables(context: click.Context, parameter: click.Parameter, entries: Sequ
     return pairs(context, parameter, [e if "=" in e else f"{e}={os.environ[e]}" for e in entries])
 
 
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -68,7 +68,7 @@ def of_env() -> Callable[[F], F]:
 
 
 def of_sandbox() -> Callable[[F], F]:
-    return _all(
+    return together(
         click.option(
             "-t", "--template", metavar="NAME", help="The template; seed:latest unless SPACE_TEMPLATE is set."
         ),
@@ -82,7 +82,7 @@ def of_sandbox() -> Callable[[F], F]:
 
 
 def of_command() -> Callable[[F], F]:
-    return _all(
+    return together(
         click.option(
             "--timeout", metavar="DURATION", callback=duration, help="End the command after 30, 90s, 5m, ..."
         ),

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from spacebox.cli import options
+from spacebox.cli import network_options, options
 from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client, Json
@@ -32,8 +32,12 @@ def resolve(client: Client, text: str) -> str:
     return str(pick(text, list(client.sandboxes()), "sandbox", "sbx_")["id"])
 
 
-def create_or_leave_nothing(client: Client, request: Json) -> str:
-    accepted = client.begin("POST", "/v1/sandboxes", request, hold=False)
+def create_or_leave_nothing(client: Client, request: Json, given: Json) -> str:
+    """`given` has the options on the network, some of which take the server to become part of a request."""
+    if (policy := network_options.policy_document(client, given)) is not None:
+        request = request | {"network_policy": policy}
+    headers = network_options.profiles_header(given)
+    accepted = client.begin("POST", "/v1/sandboxes", request, hold=False, headers=headers)
     try:
         client.finish(accepted)
     except (SpaceError, KeyboardInterrupt):
@@ -75,6 +79,8 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
 
 @click.command()
 @options.of_sandbox()
+@network_options.of_policy()
+@network_options.of_profiles()
 @click.option(
     "--metadata", multiple=True, metavar="KEY=VALUE", callback=options.pairs, help="A pair to find it by."
 )
@@ -86,12 +92,16 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
 )
 @json_option
 def create(as_json: bool, **given: Any) -> None:
-    """Create a sandbox and print its id."""
+    """Create a sandbox and print its id.
+
+    It reaches nothing outside but what its template's policy allows. The options on the network replace that
+    policy.
+    """
     settings = load_settings()
     request = options.sandbox_request(settings, given)
     request |= {name: given[name] for name in ("metadata", "idle_timeout", "idle_action")}
     with connect(settings) as connection:
-        sandbox_id = create_or_leave_nothing(connection.client, request)
+        sandbox_id = create_or_leave_nothing(connection.client, request, given)
         if as_json:
             show_json(connection.client.sandbox(sandbox_id))
         else:

@@ -98,8 +98,26 @@ class Client:
                 raise error
             time.sleep(0.1 * 2**attempt)
 
-    def begin(self, method: str, path: str, body: Json | None = None, *, hold: bool = True) -> Json:
-        accepted: Json = self.call(method, path, body, headers=new_key() | (_HOLD if hold else {}))
+    def pages(self, path: str, query: Json) -> Iterator[Json]:
+        cursor: Json = {}
+        while True:
+            page = self.call("GET", path, params=query | cursor)
+            yield page
+            if page["next_cursor"] is None:
+                return
+            cursor = {"cursor": page["next_cursor"]}
+
+    def begin(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        *,
+        hold: bool = True,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        headers = {**new_key(), **(_HOLD if hold else {}), **(headers or {})}
+        accepted: Json = self.call(method, path, body, headers=headers)
         return accepted
 
     def finish(self, accepted: Json) -> Json:
@@ -137,12 +155,8 @@ class Client:
     ) -> Iterator[Json]:
         pairs = [f"{key}={value}" for key, value in (metadata or {}).items()]
         query: Json = {"state": list(states), "metadata": pairs, "limit": 1000}
-        while True:
-            page = self.call("GET", "/v1/sandboxes", params=query)
+        for page in self.pages("/v1/sandboxes", query):
             yield from page["data"]
-            if page["next_cursor"] is None:
-                return
-            query["cursor"] = page["next_cursor"]
 
     def signal(self, sandbox_id: str, process_id: str, number: int) -> None:
         self.call("POST", f"/v1/sandboxes/{sandbox_id}/processes/{process_id}:signal", {"signal": number})

@@ -2,12 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 import httpx
 
+from spacebox.client import event_stream
 from spacebox.client.api import Client, Json, Unreachable, encode, error_from, new_key, refusal
 from spacebox.model.errors import SpaceError
 
@@ -15,19 +16,6 @@ if TYPE_CHECKING:
     from spacebox.client.interactive import Feeder
 
 _PATIENCE_SECONDS = 60
-_SSE = "text/event-stream"
-
-
-def _parse(response: httpx.Response) -> Iterator[Json]:
-    """An event's id goes into its frame, as on the WebSocket."""
-    fields: dict[str, str] = {}
-    for line in response.iter_lines():
-        if line:
-            name, _, value = line.partition(":")
-            fields[name] = value.strip()
-        elif "data" in fields:
-            yield json.loads(fields["data"]) | ({"id": int(fields["id"])} if "id" in fields else {})
-            fields = {}
 
 
 class Command:
@@ -55,14 +43,14 @@ class Command:
                 client.data_plane_url + attach["url"], attach["token"], self._resume
             )
             return
-        headers = {"Accept": _SSE, **self._resume}
+        headers = {"Accept": event_stream.SSE, **self._resume}
         with client.http.stream(
             "POST", self._path, content=encode(self._request), headers=headers | self._key
         ) as first:
             if not first.is_success:
                 raise refusal(first)
-            if first.headers["content-type"].startswith(_SSE):
-                yield from _parse(first)
+            if first.headers["content-type"].startswith(event_stream.SSE):
+                yield from event_stream.frames(first)
                 return
             attach = json.loads(first.read())["attach"]
         # The stream could not be opened; the data plane says why.
@@ -72,7 +60,7 @@ class Command:
         ) as second:
             if not second.is_success:
                 raise refusal(second)
-            yield from _parse(second)
+            yield from event_stream.frames(second)
 
     def frames(self) -> Generator[Json, None, None]:
         """The last one is `process_exited`. An `error` frame is raised."""
