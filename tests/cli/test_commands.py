@@ -130,12 +130,9 @@ def test_doctor_boots_a_real_sandbox_beside_a_running_server(server):
     box = server.api.create()
     report = ok(server, "doctor", "--json")
     verdicts = {check["check"]: check["verdict"] for check in report["checks"]}
-    assert (report["ok"], verdicts["sandbox"], verdicts["cgroups"], verdicts["network"]) == (
-        True,
-        "ok",
-        "ok",
-        "ok",
-    )
+    assert report["ok"]
+    assert {verdicts[name] for name in ("sandbox", "cgroups", "network", "egress")} == {"ok"}
+    assert not server.home.doctor.exists()
     assert box.sh("echo fine") == "fine"
 
 
@@ -204,6 +201,7 @@ def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server)
     for measure in report["measures"]:
         assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 20
         assert measure["spacebox"]["median"] <= measure["spacebox"]["p95"]
+    assert [measure["baseline"]["count"] for measure in report["egress"]] == [9, 9, 180, 180, 180, 180]
     assert not server.home.bench.exists()
 
 

@@ -73,6 +73,7 @@ def test_a_failed_download_is_said_once_and_a_firecracker_on_path_is_taken(new_s
     healthy, checks = doctor(server)
     assert (healthy, checks["microVM"]["verdict"], "runsc" in checks) == (True, "ok", False)
     assert checks["firecracker"]["detail"].startswith(version)
+    assert (checks["egress"]["verdict"], "on firecracker" in checks["egress"]["detail"]) == ("ok", True)
     stale = versions.is_out_of_support(versions.parse(version), date.today())
     assert ("out of support" in checks["firecracker"]["detail"]) == stale
 
@@ -108,10 +109,12 @@ def test_one_release_serves_both_runtimes_and_a_microvm_gets_the_cpus_that_it_as
 @pytest.mark.timeout(600 * PATIENCE)
 def test_bench_reports_every_measure_beside_bare_firecracker_and_cleans_up(new_server):
     server = new_server(runtimes="firecracker")
-    result = server.cli("bench", "--json", "--lifecycles=1", "--at-once=2", timeout=580 * PATIENCE)
+    counts = ("--lifecycles=1", "--at-once=2", "--downloads=1", "--download-mib=1")
+    result = server.cli("bench", "--json", *counts, timeout=580 * PATIENCE)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     assert (report["runtime"], report["at_once"]) == ("firecracker", {"asked": 2, "answered": 2})
     assert [measure["bare"]["count"] for measure in report["measures"]] == [1, 10, 1, 1, 1, 2, 2, 2]
+    assert [measure["baseline"]["count"] for measure in report["egress"]] == [1, 1, 20, 20, 20, 20]
     assert not server.home.bench.exists()
     assert not list(Path("/sys/fs/cgroup").glob("**/spacebox-*-bare"))

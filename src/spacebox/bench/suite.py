@@ -1,6 +1,5 @@
 """The measurements. The subjects take turns, so a noisy host hits both alike. No sample is dropped."""
 
-import math
 import os
 import platform
 import re
@@ -10,21 +9,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from spacebox.bench.bare_firecracker import BareFirecracker
 from spacebox.bench.bare_gvisor import BareGvisor
+from spacebox.bench.egress import EgressBench
+from spacebox.bench.figures import summarize
 from spacebox.bench.ours import Ours
 from spacebox.bench.subject import Subject
-from spacebox.client.api import Client
 from spacebox.host import tasks
 from spacebox.host.home import Home
-from spacebox.host.lease import Lease
 from spacebox.host.progress import say
-from spacebox.model.errors import SpaceError, unmet
+from spacebox.model.errors import SpaceError
 from spacebox.model.shapes import RuntimeName
+from spacebox.provision import scratch
 from spacebox.worker import linux
 from spacebox.worker.cgroups import Cgroup
 
@@ -52,10 +53,12 @@ _TARGETS = {_COLD: 2.0, _COMMAND: 0.7}
 Samples = dict[str, list[float]]
 
 
-def summarize(samples: list[float]) -> dict[str, float]:
-    ordered = sorted(samples)
-    p95 = ordered[math.ceil(0.95 * len(ordered)) - 1]
-    return {"count": len(ordered), "median": round(statistics.median(ordered), 2), "p95": round(p95, 2)}
+@dataclass(frozen=True)
+class Counts:
+    lifecycles: int
+    at_once: int
+    downloads: int
+    download_mib: int
 
 
 def _begin() -> float:
@@ -134,12 +137,13 @@ def _compare(name: str, ours: list[float], bare: list[float], runtime: RuntimeNa
     }
 
 
-def run(task: tasks.Task, runtime: RuntimeName, lifecycles: int, at_once: int) -> dict[str, Any]:
-    home = Home(task.settings.home)
+def run(task: tasks.Task, runtime: RuntimeName, counts: Counts) -> dict[str, Any]:
+    home, lifecycles, at_once = Home(task.settings.home), counts.lifecycles, counts.at_once
+    egress = EgressBench(task.settings)
     say("starting a server with a home of its own")
-    if tasks.run("serve-temporarily", task).returncode or not (lease := Lease.take(home)):
-        raise unmet("the benchmark's server did not start")
-    with lease, Client(lease.api_url, home.tenant_key.read_text().strip()) as client:
+    with scratch.served(replace(task, settings=egress.settings)) as client:
+        say("timing downloads and connections through the gateway, and past it")
+        through_gateway = egress.run(client, runtime, counts.downloads, counts.download_mib)
         linux.adopt_orphans()
         bare = (BareGvisor if runtime is RuntimeName.GVISOR else BareFirecracker)(task.settings)
         ours: Samples = defaultdict(list)
@@ -163,5 +167,6 @@ def run(task: tasks.Task, runtime: RuntimeName, lifecycles: int, at_once: int) -
             for name in _UNITS
             if ours[name] and theirs[name]
         ],
+        "egress": through_gateway,
         "at_once": {"asked": at_once, "answered": answered},
     }

@@ -31,6 +31,13 @@ def load_settings() -> Settings:
     return settings.load(os.environ, say)
 
 
+def fit_settings() -> Settings:
+    """For a command that needs this host to be a server."""
+    chosen = load_settings()
+    preflight.insist(preflight.findings(chosen))
+    return chosen
+
+
 def as_root(name: str, chosen: Settings, **arguments: object) -> bytes:
     result = tasks.run(name, tasks.Task.of(chosen, **arguments))
     if result.returncode:

@@ -11,21 +11,14 @@ from pathlib import Path
 import click
 
 import spacebox
-from spacebox.cli.connection import as_root, load_settings, read_key, start_server
+from spacebox.cli.connection import as_root, fit_settings, load_settings, read_key, start_server
 from spacebox.cli.output import json_option, show_json, show_table
 from spacebox.client.api import Client
 from spacebox.host import preflight, tasks
 from spacebox.host.home import Home
 from spacebox.host.lease import Lease
 from spacebox.host.progress import say
-from spacebox.host.settings import Settings
 from spacebox.model.errors import unmet
-
-
-def _fit_settings() -> Settings:
-    settings = load_settings()
-    preflight.insist(preflight.findings(settings))
-    return settings
 
 
 @click.command()
@@ -33,7 +26,7 @@ def _fit_settings() -> Settings:
 @json_option
 def setup(templates: Sequence[str], as_json: bool) -> None:
     """Fetch and build all that `serve` needs, so that it then runs with no network."""
-    result = json.loads(as_root("setup", _fit_settings(), templates=templates))
+    result = json.loads(as_root("setup", fit_settings(), templates=templates))
     if as_json:
         show_json(result)
     else:
@@ -45,7 +38,7 @@ def setup(templates: Sequence[str], as_json: bool) -> None:
 @json_option
 def serve(as_json: bool) -> None:
     """Run the platform in the foreground. Stopping it leaves sandboxes running."""
-    tasks.become("serve", tasks.Task.of(_fit_settings(), json=as_json))
+    tasks.become("serve", tasks.Task.of(fit_settings(), json=as_json))
 
 
 @click.command()
@@ -115,53 +108,6 @@ def doctor(again: bool, as_json: bool) -> int:
 
 
 @click.command()
-@click.option(
-    "--runtime",
-    type=click.Choice(["firecracker", "fc", "gvisor", "gv"]),
-    help="The runtime to measure. Else the one that a sandbox gets by default.",
-)
-@click.option(
-    "--lifecycles",
-    type=click.IntRange(1, 1000),
-    default=20,
-    help="How many sandboxes to time in turn, up to 1000.",
-)
-@click.option(
-    "--at-once", type=click.IntRange(1, 1000), default=50, help="How many to run together, up to 1000."
-)
-@json_option
-def bench(runtime: str | None, lifecycles: int, at_once: int, as_json: bool) -> None:
-    """Time sandboxes through the public API, and the bare runtime beside them. Takes a minute or two."""
-    report = json.loads(
-        as_root("bench", _fit_settings(), runtime=runtime, lifecycles=lifecycles, at_once=at_once)
-    )
-    if as_json:
-        show_json(report)
-        return
-    click.echo(", ".join(f"{name}: {value}" for name, value in report["host"].items()) + "\n")
-    show_table(
-        ("MEASURE", "N", "MEDIAN", "P95", "BARE MEDIAN", "BARE P95", "RATIO", "TARGET"),
-        (
-            (
-                f"{row['name']} ({row['unit']})",
-                row["spacebox"]["count"],
-                *(
-                    f"{row[side][figure]:.1f}"
-                    for side in ("spacebox", "bare")
-                    for figure in ("median", "p95")
-                ),
-                row["ratio"] and f"{row['ratio']:.2f}",
-                row["target"]
-                and f"<= {row['target']} {'met' if row['ratio'] <= row['target'] else 'MISSED'}",
-            )
-            for row in report["measures"]
-        ),
-    )
-    crowd = report["at_once"]
-    click.echo(f"\n{crowd['answered']} of {crowd['asked']} sandboxes ran at once and answered")
-
-
-@click.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would be removed.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first, even on a terminal.")
 @json_option
@@ -199,4 +145,4 @@ def uninstall(dry_run: bool, yes: bool, as_json: bool) -> None:
             shutil.rmtree(folder)
 
 
-COMMANDS = (setup, serve, down, env, doctor, bench, uninstall)
+COMMANDS = (setup, serve, down, env, doctor, uninstall)

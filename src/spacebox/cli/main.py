@@ -6,7 +6,7 @@ import sys
 import click
 
 import spacebox
-from spacebox.cli import credentials, egress, execution, host, keys, policies, sandboxes
+from spacebox.cli import bench, credentials, egress, execution, host, keys, policies, sandboxes
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
 
@@ -21,7 +21,7 @@ def root() -> None:
 
 
 for command in (
-    *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS),
+    *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(keys.key, credentials.secret, policies.policy, egress.egress),
 ):
     root.add_command(command)

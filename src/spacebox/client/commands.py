@@ -1,8 +1,9 @@
 """Runs a command and follows it to its exit, across dropped connections and server restarts."""
 
+import base64
 import json
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import httpx
 
 from spacebox.client import event_stream
 from spacebox.client.api import Client, Json, Unreachable, encode, error_from, new_key, refusal
-from spacebox.model.errors import SpaceError
+from spacebox.model.errors import SpaceError, excerpt, unmet
 
 if TYPE_CHECKING:
     from spacebox.client.interactive import Feeder
@@ -95,3 +96,16 @@ class Command:
             if not error.retryable or time.monotonic() - lost_at > _PATIENCE_SECONDS:
                 raise error
             time.sleep(0.2)
+
+
+def output_of(client: Client, sandbox_id: str, argv: Sequence[str]) -> str:
+    """The stdout of a command that must succeed."""
+    written, code = {"stdout": b"", "stderr": b""}, None
+    for frame in Command(client, sandbox_id, {"command": list(argv)}).frames():
+        if frame["type"] in written:
+            written[frame["type"]] += base64.b64decode(frame["data_base64"])
+        code = frame.get("exit_code")
+    if code != 0:
+        last = written["stderr"].decode(errors="replace").strip().rpartition("\n")[2]
+        raise unmet(f"{argv[0]} ended with {code} in the sandbox: {excerpt(last)}")
+    return written["stdout"].decode(errors="replace")

@@ -17,10 +17,9 @@ from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model import limits
 from spacebox.model.egress import addresses
+from spacebox.model.egress.policy import PROBE_DOMAIN
 from spacebox.model.egress.verdict import Flow
 from spacebox.wire.channel import ready
-
-PROBE_DOMAIN = "probe.spacebox.internal"
 
 _GET_ROUTE, _NEW_ROUTE, _DESTINATION, _UNICAST = 26, 24, 1, 1
 _ROUTE_QUERY = struct.Struct("=IHHII8BIHH4s")

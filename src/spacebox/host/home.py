@@ -43,6 +43,7 @@ class Home:
         self.snapshots = self.worker / "snapshots"
         self.trials = self.worker / "trials"
         self.bench = root / "bench"
+        self.doctor = root / "doctor"
 
     @property
     def id(self) -> str:
@@ -53,6 +54,7 @@ class Home:
     def made_by_spacebox(self) -> tuple[Path, ...]:
         return (
             self.bench,
+            self.doctor,
             self.worker,
             self.control,
             self.credentials,

@@ -162,7 +162,8 @@ def of_network(settings: Settings) -> Iterator[Finding]:
     if lacking := packages.missing(packages.FOR_SERVING):
         yield Finding("network", "not run", f"{' and '.join(lacking)} must be installed", SET_UP)
     else:
-        remedy = "The kernel needs network namespaces and the modules veth, nf_tables, nft_ct and nft_reject"
+        modules = "veth, nf_tables, nft_ct, nft_reject, nf_nat, nft_nat and nft_chain_nat"
+        remedy = f"The kernel needs network namespaces and the modules {modules}"
         yield _attempt("network", remedy, lambda: _network(settings))
 
 

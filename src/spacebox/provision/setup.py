@@ -15,7 +15,6 @@ from spacebox.model.shapes import RuntimeName
 from spacebox.provision import checks, microvms, programs, seed
 from spacebox.provision.cache import Cache
 from spacebox.provision.parts import Parts
-from spacebox.worker import subprocesses
 from spacebox.worker.installed import Installed, Part, folder_of
 from spacebox.worker.runtimes.gvisor import versions
 
@@ -38,12 +37,6 @@ def turn(task: Task) -> Iterator[Home]:
         ):
             files.make_folder(folder)
         yield home
-
-
-def copy_home(source: Task, target: Task) -> None:
-    """Gives a new home all that set-up has made, by hard links: no part is ever changed in place."""
-    with turn(source) as old, turn(target) as new:
-        subprocesses.run(["cp", "-al", old.layers, old.programs, old.drives, old.installed, new.worker], 600)
 
 
 def own_runsc(task: Task) -> Path | None:

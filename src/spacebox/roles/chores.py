@@ -3,16 +3,16 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from spacebox.host import files, packages, preflight
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.errors import SpaceError, unmet
 from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName
-from spacebox.provision import checks, microvms, setup
+from spacebox.provision import checks, flow, microvms, scratch, setup
 from spacebox.provision import uninstall as removal
 from spacebox.provision.parts import Parts
+from spacebox.worker.installed import Installed
 
 
 def set_up(task: Task) -> None:
@@ -56,7 +56,12 @@ def _findings(task: Task) -> Iterator[preflight.Finding]:
 
 
 def doctor(task: Task) -> None:
-    print(json.dumps([vars(finding) for finding in _findings(task)]))
+    findings = list(_findings(task))
+    if any(each.verdict == "failed" and each.check != "ports" for each in findings):
+        findings.append(preflight.Finding("egress", "not run", "it needs what has failed above"))
+    else:
+        findings.append(flow.finding(task, Installed.load(Home(task.settings.home))))
+    print(json.dumps([vars(finding) for finding in findings]))
 
 
 def uninstall(task: Task) -> None:
@@ -70,28 +75,22 @@ def uninstall(task: Task) -> None:
     if not task.arguments["dry_run"]:
         if home.setup_lock.exists():
             with files.lock(home.server_lock, refuse), files.lock(home.setup_lock, refuse):
-                _remove_bench(task)
+                _remove_bench(scratch.task_for(task, home.bench))
+                scratch.remove(scratch.task_for(task, home.doctor))
                 removal.remove(task)
         else:
             removal.remove(task)
     print(json.dumps(report))
 
 
-def _bench_task(task: Task) -> Task:
-    return replace(task, settings=replace(task.settings, home=Home(task.settings.home).bench))
-
-
-def _remove_bench(task: Task) -> None:
+def _remove_bench(own: Task) -> None:
     from spacebox.bench.baselines import Baselines
 
-    scratch = _bench_task(task).settings
-    Baselines(scratch).clear()
-    removal.destroy_instances(scratch)
-    files.remove(scratch.home)
+    Baselines(own.settings).clear()
+    scratch.remove(own)
 
 
 def bench(task: Task) -> None:
-    """In a home of its own, so that it neither disturbs nor counts the user's sandboxes."""
     from spacebox.bench import suite
 
     def refuse() -> None:
@@ -102,11 +101,12 @@ def bench(task: Task) -> None:
     runtime = asked or next(name for name in task.settings.runtimes if name not in lacking)
     if runtime in lacking:
         raise unmet(f"this host cannot run {runtime}: {lacking[runtime]}")
-    with files.lock(Home(task.settings.home).run / "bench.lock", refuse):
-        _remove_bench(task)
+    home = Home(task.settings.home)
+    own = scratch.task_for(task, home.bench)
+    with files.lock(home.run / "bench.lock", refuse):
+        _remove_bench(own)
         try:
-            setup.copy_home(task, _bench_task(task))
-            counts = task.arguments["lifecycles"], task.arguments["at_once"]
-            print(json.dumps(suite.run(_bench_task(task), runtime, *counts)))
+            scratch.fill(task, own)
+            print(json.dumps(suite.run(own, runtime, suite.Counts(**task.arguments["counts"]))))
         finally:
-            _remove_bench(task)
+            _remove_bench(own)

@@ -216,7 +216,8 @@ def serve_temporarily(task: Task) -> None:
     anywhere = Address("127.0.0.1", 0)
     task = replace(task, settings=replace(task.settings, listen=anywhere, data_plane_listen=anywhere))
     with suppress(_Running), _the_only_server(task, temporary=True):
-        setup.run(task, thorough=False)
+        if not task.arguments.get("as_it_is"):
+            setup.run(task, thorough=False)
         home = Home(task.settings.home)
         if not home.log.exists() or home.log.stat().st_size > _LOG_BYTES:
             files.replace(home.log, b"", owner=task.owner, durable=False)

@@ -7,6 +7,9 @@ from enum import StrEnum
 from spacebox.model.egress import addresses
 from spacebox.model.egress.addresses import Address
 
+PROBE_DOMAIN = "probe.spacebox.internal"
+"""Names under it lead to a Unix socket in the home, for self-tests."""
+
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 # Resolvers and proxies read a name that ends in a number as an address.
 _DOMAIN = re.compile(rf"(?:{_LABEL}\.)+(?!(?:[0-9]+|0x[0-9a-f]*)$){_LABEL}")
