@@ -1,16 +1,27 @@
 """Fixtures. Every test that has a server ends with a check for what it left behind."""
 
 import os
+import uuid
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.api import Api  # noqa: E402
 from harness.facts import FACTS, FIRECRACKER, IN_RIG  # noqa: E402
 from harness.selection import *  # noqa: E402, F403
 from harness.server import Server  # noqa: E402
+
+
+@dataclass
+class Tenant:
+    path: str
+    """Of its administration."""
+    admin: dict
+    api: Api
 
 
 def pytest_runtest_logreport(report):
@@ -116,6 +127,25 @@ def node_archive(sealed):
 @pytest.fixture
 def api(server):
     return server.api
+
+
+@pytest.fixture
+def tenant(server):
+    """A second organization, with an admin and a service key."""
+    name = uuid.uuid4().hex
+
+    def add(path, **fields):
+        response = server.operator.post(path, json=fields)
+        assert response.status_code == 201, response.text
+        return response.json()
+
+    path = f"/admin/api/v1/orgs/{add('/admin/api/v1/orgs', name=name)['id']}"
+    admin = add(f"{path}/users", email=f"admin@{name}", role="organization_admin")
+    made = add(f"{path}/api-keys", name="first", allowed_surfaces=["native"], user_id=admin["id"])
+    with server.client(made["secret"]) as api:
+        yield Tenant(path, admin, api)
+        server.delete_all(api)
+    assert server.operator.delete(path).status_code == 204
 
 
 @pytest.fixture(params=["gvisor", FIRECRACKER])
