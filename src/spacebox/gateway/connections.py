@@ -13,6 +13,7 @@ from spacebox.gateway.openings import Opening
 from spacebox.gateway.outside import Unreachable
 from spacebox.gateway.streams import AnyStream, Stream, TlsStream
 from spacebox.model import times
+from spacebox.model.egress import credentials
 from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.model.egress.verdict import Flow, Handling, Spoken, Verdict, handling, judge, judge_name
 from spacebox.wire.racing import first_of, within
@@ -139,7 +140,9 @@ class Connection:
         guest, port = self._guest, self._flow.port
         self._flow = claimed = guest.flow(self._asked, port, name)
         verdict = judge(guest.rules, claimed)
-        admitted = verdict.allowed and claimed.address is not None
+        # The guest does not get to choose the address that a secret goes to.
+        has_secret = name is not None and credentials.rules_at(guest.rules.policy, name, port)
+        admitted = verdict.allowed and claimed.address is not None and not has_secret
         if name is None or claimed.proved or verdict.reason in _FINAL:
             return claimed
         if not judge_name(guest.rules, name).allowed or (admitted and not guest.rules.policy.exemptions):
