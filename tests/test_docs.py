@@ -1,5 +1,6 @@
 """The docs agree with the code."""
 
+import json
 import re
 import runpy
 import shlex
@@ -14,6 +15,7 @@ import pytest
 from harness.server import SPACEBOX
 
 from spacebox.host.settings import Settings, load, variable
+from spacebox.model.egress.documents import read_policy
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,10 +66,22 @@ def test_the_route_table_marks_14_operations_and_has_the_websocket(generated):
     assert "`/v1/sessions/{session_id}/attach`" in generated["api.md"]
 
 
-def test_the_example_of_config_toml_loads(generated, tmp_path):
-    (example,) = re.findall(r"(?s)```toml\n(.*?)```", generated["settings.md"])
-    (tmp_path / "config.toml").write_text(example)
-    assert load({"SPACE_HOME": str(tmp_path)}).default_memory_mib == 1024
+def example(name, language):
+    (found,) = re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / name).read_text())
+    return found
+
+
+def test_the_examples_of_config_toml_load(tmp_path):
+    pages = ("settings.md", "egress.md", "secrets.md")
+    (tmp_path / "config.toml").write_text("".join(example(name, "toml") for name in pages))
+    loaded = load({"SPACE_HOME": str(tmp_path)})
+    assert loaded.default_memory_mib == 1024
+    assert (list(loaded.profiles), list(loaded.declared_secrets)) == (["logs", "lab"], ["SHOP_TOKEN"])
+
+
+def test_the_examples_of_policies_load():
+    first, second = (read_policy(json.loads(example(name, "json"))) for name in ("egress.md", "secrets.md"))
+    assert (len(first.allow), first.allow_packages, len(second.credential_rules)) == (4, True, 1)
 
 
 @every_page
@@ -97,9 +111,9 @@ def test_every_test_that_the_threat_model_cites_exists():
 
 
 def test_the_readmes_examples_run(server):
-    _, *examples = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+    _, *scripts = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
     script = (
-        "".join(examples)
+        "".join(scripts)
         .replace("bin/spacebox", shlex.join(SPACEBOX))
         .replace("python3 ex", f"{sys.executable} ex")
     )
