@@ -5,21 +5,21 @@ import pytest
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.states import AT_REST, COMING_UP, GOAL, GONE, Action, State, step
 
-# "=" is a goal that holds already, and "-" a refusal.
+# "=" leaves nothing to do, and "-" is a refusal.
 TABLE = """
-            create    pause    suspend     wake       boot      delete
-creating    starting  -        -           -          -         deleting
-starting    starting  -        -           -          starting  deleting
-running     =         pausing  suspending  =          =         deleting
-pausing     -         pausing  -           -          -         deleting
-paused      -         =        suspending  resuming   -         deleting
-resuming    -         -        -           resuming   -         deleting
-suspending  -         -        suspending  -          -         deleting
-suspended   -         -        =           restoring  starting  deleting
-restoring   -         -        -           restoring  -         deleting
-failed      -         -        -           -          starting  deleting
-deleting    -         -        -           -          -         deleting
-deleted     -         -        -           -          -         =
+            create    pause    suspend     wake       boot      delete    update
+creating    starting  -        -           -          -         deleting  =
+starting    starting  -        -           -          starting  deleting  =
+running     =         pausing  suspending  =          =         deleting  running
+pausing     -         pausing  -           -          -         deleting  =
+paused      -         =        suspending  resuming   -         deleting  paused
+resuming    -         -        -           resuming   -         deleting  =
+suspending  -         -        suspending  -          -         deleting  =
+suspended   -         -        =           restoring  starting  deleting  =
+restoring   -         -        -           restoring  -         deleting  =
+failed      -         -        -           -          starting  deleting  =
+deleting    -         -        -           -          -         deleting  =
+deleted     -         -        -           -          -         =         =
 """
 ACTIONS, *ROWS = (line.split() for line in TABLE.strip().splitlines())
 CELLS = {(action, row[0]): cell for row in ROWS for action, cell in zip(ACTIONS, row[1:], strict=True)}
@@ -41,6 +41,7 @@ def test_an_interrupted_action_carries_on_and_a_finished_one_is_a_no_op():
     assert {action for action, _ in under_way} == set(Action)
     for action, state in under_way:
         assert step(action, state, "sbx_1") is state
+    for action in set(Action) - {Action.UPDATE}:  # which has no goal
         assert step(action, GOAL[action], "sbx_1") is None
 
 
