@@ -1,0 +1,99 @@
+"""A secret that an origin echoes."""
+
+import base64
+import json
+from itertools import pairwise
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from spacebox.gateway.masking import Mask, forms
+
+bounded = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+
+SECRET = 'tok/en+"~~~???" 42'
+secrets = st.text([chr(code) for code in range(33, 127) if chr(code) != "*"], min_size=1, max_size=24)
+borders = st.sets(st.integers(0, 200), max_size=12).map(lambda cuts: [0, *sorted(cuts), None])
+
+
+def basic(secret, username="git"):
+    return base64.b64encode(f"{username}:{secret}".encode()).decode()
+
+
+def streamed(mask, pieces):
+    return b"".join(map(mask.feed, pieces)) + mask.finish()
+
+
+@bounded
+@given(secrets, st.lists(st.binary(max_size=6) | st.integers(0, 3), max_size=8), borders)
+def test_in_any_pieces_a_reply_keeps_its_length_and_loses_the_secret_and_its_basic_form(secret, parts, cuts):
+    echoes = [each.encode() for each in (secret, basic(secret), secret[:-1], "\n")]
+    reply = b"".join(echoes[part] if isinstance(part, int) else part for part in parts)
+    needles = forms(secret, f"Basic {basic(secret)}")
+    masked = streamed(Mask(needles), (reply[start:end] for start, end in pairwise(cuts)))
+    assert masked == Mask(needles).whole(reply)
+    assert echoes[0] not in masked and echoes[1] not in masked
+    assert all(new in (old, ord("*")) for old, new in zip(reply, masked, strict=True))
+
+
+@bounded
+@given(st.sets(st.text("ab", min_size=1, max_size=5), max_size=3), st.text("ab\n", max_size=30), borders)
+def test_exactly_the_bytes_of_a_secret_are_masked_also_where_secrets_overlap(needles, reply, cuts):
+    found = [(at, len(each)) for each in needles for at in range(len(reply)) if reply.startswith(each, at)]
+    covered = {index for at, size in found for index in range(at, at + size)}
+    expected = "".join("*" if index in covered else each for index, each in enumerate(reply))
+    pieces = (reply[start:end].encode() for start, end in pairwise(cuts))
+    assert streamed(Mask(map(str.encode, needles)), pieces).decode() == expected
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        *(SECRET, basic(SECRET), quote(SECRET), quote(SECRET, safe=""), quote_plus(SECRET)),
+        *(json.dumps(SECRET)[1:-1], json.dumps(SECRET)[1:-1].replace("/", "\\/"), quote_plus(basic(SECRET))),
+    ],
+)
+def test_an_echo_in_a_url_or_in_json_is_masked_even_a_byte_at_a_time(echo):
+    pieces = (each.encode() for each in f"<{echo}>")
+    assert streamed(Mask(forms(SECRET, f"Basic {basic(SECRET)}")), pieces) == b"<" + b"*" * len(echo) + b">"
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("lead", ["a:", "ab:", "abc:"])
+def test_a_secret_anywhere_in_base64_leaves_at_most_its_two_edges(encode, lead):
+    masked = Mask(forms(SECRET, f"Bearer {SECRET}")).whole(encode(f"{lead}{SECRET} and more".encode()))
+    assert masked.count(b"*") >= len(SECRET) * 8 // 6 - 1
+
+
+@pytest.mark.parametrize(
+    ("secret", "part"),
+    [
+        ("Bearer 0123456789", "0123456789"),
+        (f"Basic {basic('0123456789')}", basic("0123456789")),
+        (f"Basic {basic('0123456789')}", "0123456789"),
+        ("Basic not-base64!", "not-base64!"),
+    ],
+)
+def test_a_secret_that_is_a_whole_header_is_masked_without_its_scheme_too(secret, part):
+    assert Mask(forms(secret, secret)).whole(part.encode()) == b"*" * len(part)
+
+
+def test_a_reply_with_no_secret_is_untouched():
+    reply = b'WWW-Authenticate: Basic, Bearer\n{"user": "git"}' + SECRET[:-1].encode() + bytes(range(256))
+    assert Mask(forms(SECRET, f"Basic {basic(SECRET)}")).whole(reply) == reply
+
+
+def test_a_stream_of_lines_is_not_delayed():
+    assert Mask([b"0123456789"]).feed(b"data: 0123456789 012\n\n") == b"data: ********** 012\n\n"
+
+
+def test_what_is_held_back_is_shorter_than_the_secret_and_tells_nothing_of_a_guess():
+    passed = {len(Mask([b"0123456789"]).feed(b"x" * 97 + guess)) for guess in (b"012", b"013", b"xxx")}
+    assert passed == {91}
+
+
+def test_one_text_leaves_nothing_behind_for_the_next():
+    mask = Mask([b"0123456789"])
+    assert [mask.whole(b"01234"), mask.whole(b"56789")] == [b"01234", b"56789"]
