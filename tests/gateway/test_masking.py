@@ -85,6 +85,21 @@ def test_a_reply_with_no_secret_is_untouched():
     assert Mask(forms(SECRET, f"Basic {basic(SECRET)}")).whole(reply) == reply
 
 
+@pytest.mark.parametrize("needle", [b"a", b"a" * 8192, b"ab" * 4096], ids=["short", "long", "two letters"])
+def test_a_secret_that_repeats_itself_is_not_searched_for_at_every_byte(needle):
+    class Counted(bytes):
+        def __radd__(self, held):
+            return Counted(held + bytes(self))
+
+        def find(self, *arguments):
+            searches.append(arguments)
+            return super().find(*arguments)
+
+    searches, run = [], needle[:2] * 20_001
+    assert Mask([needle]).whole(Counted(b"<" + run + b">")) == b"<" + b"*" * len(run) + b">"
+    assert 0 < len(searches) < 50
+
+
 def test_a_stream_of_lines_is_not_delayed():
     assert Mask([b"0123456789"]).feed(b"data: 0123456789 012\n\n") == b"data: ********** 012\n\n"
 

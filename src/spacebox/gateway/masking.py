@@ -49,6 +49,23 @@ def forms(secret: str, header_value: str) -> frozenset[bytes]:
     return frozenset({*spelled, *(each for each in inside if len(each) >= _FRAGMENT_BYTES)})
 
 
+def _runs(data: bytes, needle: bytes) -> Iterable[tuple[int, int]]:
+    """Where it occurs, with occurrences that touch or overlap as one.
+
+    A tenant can choose "aaaa..." for both secret and reply. To search anew from each byte of such a run would
+    hold up every sandbox for seconds, so a run is followed in steps that double.
+    """
+    start = data.find(needle)
+    while start >= 0:
+        end = start + len(needle)
+        while 0 <= (following := data.find(needle, end - len(needle) + 1)) <= end:
+            step = data[end : following + len(needle)]
+            while data.startswith(step, end):
+                end, step = end + len(step), step * 2
+        yield start, end
+        start = following
+
+
 class Mask:
     """What it holds back depends on no secret's content.
 
@@ -67,10 +84,8 @@ class Mask:
         raw = self._held + data
         masked = bytearray(self._held_masked + data)
         for needle in self._needles:
-            start = raw.find(needle)
-            while start >= 0:
-                masked[start : start + len(needle)] = b"*" * len(needle)
-                start = raw.find(needle, start + 1)
+            for start, end in _runs(raw, needle):
+                masked[start:end] = b"*" * (end - start)
         cut = max(0, len(raw) - self._reach)
         cut = max(cut, raw.rfind(b"\n", cut) + 1)
         self._held, self._held_masked = raw[cut:], bytes(masked[cut:])
