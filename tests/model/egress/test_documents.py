@@ -180,6 +180,7 @@ FAULTS = {
     "egress.default_action": [None, "Allow", True],
     "egress.allow": ["a.test", {"domain": "a.test"}],
     "egress.allow_packages": ["yes", 1],
+    "allow_packages": ["yes"],
     "deny": [[{"domain": "a.test"}]],
     "tls_interception": [True, "yes"],
     ENTRY: ["a.test", {}, {"domain": "a.test", "ip": "203.0.113.8"}, {"domain": "a.test", "path": "/"}],
@@ -189,7 +190,7 @@ FAULTS = {
     f"{EXEMPTION}.port": [0, 65536],
     RULES: [[RULE, RULE]],
     f"{RULES}[0]": [RULE | {"methods": ["GET"]}],
-    f"{RULES}[0].rule_id": [None, "", "\ud800"],
+    f"{RULES}[0].rule_id": [None, "", "\ud800", "shop\n", "a" * 257],
     TARGET: [None, {"exact_host": "a.test", "path": "/"}],
     f"{TARGET}.exact_host": [None, "*.shop.test"],
     f"{TARGET}.port": [0, 65536, "443", 443.0, True],
@@ -216,8 +217,8 @@ def test_a_faulty_port_is_refused_by_its_place(port):
     assert refused_field(changed(f"{ENTRY}.ports", [80, port])) == f"{ENTRY}.ports[1]"
 
 
-@pytest.mark.parametrize("more", [{}, {"username": "a:b"}])
-def test_basic_needs_a_user_name_with_no_colon(more):
+@pytest.mark.parametrize("more", [{}, *({"username": text} for text in ("a:b", "git\n", "git".ljust(257)))])
+def test_basic_needs_a_short_user_name_of_one_line_with_no_colon(more):
     assert refused_field(changed(BOUND, BINDING | {"scheme": "basic"} | more)) == f"{BOUND}.username"
 
 

@@ -162,6 +162,8 @@ def _binding(value: object, field: str) -> HeaderBinding:
     scheme = Scheme(_choice(texts["scheme"], f"{field}.scheme", *Scheme)) if "scheme" in texts else None
     if (scheme is Scheme.BASIC) != ("username" in texts):
         raise _wrong(f"{field}.username", 'must be there with the scheme "basic", and with no other')
+    if "username" in texts:
+        limits.check_label(texts["username"], limits.NAME_BYTES, f"{field}.username")
     if ":" in texts.get("username", ""):
         raise _wrong(f"{field}.username", "cannot contain a colon")
     if not _VARIABLE.fullmatch(texts.get("placeholder_variable", "_")):
@@ -181,7 +183,7 @@ def _method(value: object, field: str) -> str:
 def _rule(value: object, field: str) -> CredentialRule:
     required = ("rule_id", "destination", "credential_header_bindings")
     entry = read_object(value, field, (*required, "supported_http_methods"), *required)
-    limits.check_text(read_text(entry["rule_id"], f"{field}.rule_id"), limits.NAME_BYTES, f"{field}.rule_id")
+    limits.check_label(read_text(entry["rule_id"], f"{field}.rule_id"), limits.NAME_BYTES, f"{field}.rule_id")
     at = f"{field}.destination"
     target = read_object(entry["destination"], at, ("exact_host", "port", "path_prefix"), "exact_host")
     prefix = read_text(target["path_prefix"], f"{at}.path_prefix") if "path_prefix" in target else None
@@ -211,14 +213,14 @@ def read_policy(value: object, field: str = "network_policy") -> Policy:
     for key in ("allow", "deny"):
         if key in top:  # a deny that was ignored would let out what its writer believes is held in
             raise _wrong(f"{field}.{key}", "belongs inside egress")
-    packages = egress.get("allow_packages", top.get("allow_packages", False))
+    packages = read_switch(top.get("allow_packages", False), f"{field}.allow_packages")
     interception = _choice(top.get("tls_interception", "off"), f"{field}.tls_interception", "on", "off")
     exemptions, rules = "tls_interception_exemptions", "network_credential_rules"
     policy = Policy(
         _choice(egress["default_action"], f"{at}.default_action", "allow", "deny") == "allow",
         read_list(egress.get("allow", []), f"{at}.allow", read_allowed),
         read_list(egress.get("deny", []), f"{at}.deny", read_destination),
-        read_switch(packages, f"{at}.allow_packages"),
+        read_switch(egress.get("allow_packages", packages), f"{at}.allow_packages"),
         interception == "on",
         read_list(top.get(exemptions, []), f"{field}.{exemptions}", read_exemption),
         read_list(top.get(rules, []), f"{field}.{rules}", _rule, limits.CREDENTIAL_RULES),
