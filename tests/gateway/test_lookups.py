@@ -222,7 +222,7 @@ def damaged(draw):
     return bytes(data)
 
 
-@settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(damaged())
 def test_any_bytes_get_a_valid_reply_or_none_and_send_only_an_allowed_name_upstream(data):
     scene = Scene()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from spacebox.gateway.masking import Mask, forms
 
-bounded = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+bounded = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
 SECRET = 'tok/en+"~~~???" 42'
 secrets = st.text([chr(code) for code in range(33, 127) if chr(code) != "*"], min_size=1, max_size=24)

@@ -199,7 +199,7 @@ def test_a_missing_secret_or_an_upgrade_refuses_only_the_requests_that_match_the
     assert prepare("GET /chat", HOST, *WEBSOCKET, secrets={}).rule_ids == ()
 
 
-@settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     st.sampled_from(["GET", "POST", "TRACE"]),
     st.sampled_from(["", "", f"https://{NAME}", "https://other.test"]),

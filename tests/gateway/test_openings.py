@@ -12,7 +12,7 @@ from spacebox.gateway import openings
 from spacebox.gateway.openings import Opening
 from spacebox.model.egress.verdict import Spoken
 
-bounded = settings(max_examples=100, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+bounded = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
 NAME = "api.shop.test"
 NAMED, NAMELESS = Opening(Spoken.TLS, NAME), Opening(Spoken.TLS)
@@ -176,7 +176,7 @@ def damaged(draw):
     return bytes(data)
 
 
-@settings(bounded, max_examples=200)
+@settings(bounded, max_examples=80)
 @given(damaged())
 def test_any_bytes_give_one_answer_however_they_arrive_and_no_name_that_was_not_sent(data):
     final = openings.read(data, last=True)

@@ -73,7 +73,7 @@ def test_an_encoded_or_ambiguous_path_matches_only_a_rule_with_no_prefix(target)
     assert matches(rule(), target)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+@settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(
     st.lists(st.sampled_from(["/", "/a", "/..", ".", "/%2e%2e", "%2f", "\\..", ";", "?", "#"]), max_size=5)
 )

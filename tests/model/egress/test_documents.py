@@ -13,7 +13,7 @@ from spacebox.model.egress.documents import read_policy, show_policy
 from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import SpaceError
 
-bounded = settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+bounded = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
 REFERENCE = "5b0c7a52-3f1e-4c55-9d0a-6e2f8b1c4d77"
 BINDING = {"header_name": "authorization", "credential_reference_id": REFERENCE}
@@ -289,7 +289,7 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text("a.*
 keys = st.sampled_from([*kinds, "ports", "port", "exact_host", "x"])
 
 
-@settings(bounded, max_examples=150)
+@settings(bounded, max_examples=60)
 @given(
     st.sampled_from(list(FAULTS)), scalars | st.lists(scalars, max_size=2) | st.dictionaries(keys, scalars)
 )

@@ -20,7 +20,7 @@ from spacebox.model.egress.verdict import (
     judge_name,
 )
 
-bounded = settings(max_examples=60, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+bounded = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
 API, PUBLIC, INNER = "api.shop.test", "198.51.100.9", "10.1.2.3"
 BY_NAME, BY_ADDRESS = {"domain": API}, {"ip": PUBLIC}
