@@ -59,7 +59,7 @@ def test_an_unknown_route_is_401_without_a_token_and_404_with_one(api, anonymous
 def test_a_wrong_method_is_405_and_names_the_right_ones(api):
     for method, path, allowed in (
         ("PUT", "/v1/sandboxes", "GET, HEAD, POST"),
-        ("PATCH", f"/api/v1/sandboxes/{unknown('sbx_')}", "DELETE, GET, HEAD, POST"),
+        ("PUT", f"/api/v1/sandboxes/{unknown('sbx_')}", "DELETE, GET, HEAD, PATCH, POST"),
         ("DELETE", f"/v1/operations/{unknown('op_')}", "GET, HEAD"),
         ("GET", f"/v1/sandboxes/{unknown('sbx_')}/commands", "POST"),
     ):

@@ -33,7 +33,11 @@ def test_no_body_gives_a_500(server, box, tenant):
     command = {"command": ["true"], "cwd": "/", "env": {"A": "b"}, "timeout": "1s", "user": "user"}
     command |= {"stdin": True, "pty": {"cols": 1, "rows": 1}}
     api_key = {"name": "n", "allowed_surfaces": ["native"], "user_id": tenant.admin["id"]}
+    secret = {"request_id": "r", "provider": "local", "name": "n", "value": "v"}
+    change = {"network_policy": {"mode": "set", "policy": {"egress": {"default_action": "deny"}}}}
     for client, method, path, body in (
+        (tenant.api, "POST", "/v1/credential-references", secret),
+        (box.api, "PATCH", box.path, change),
         (box.api, "POST", "/v1/sandboxes", sandbox),
         (box.api, "POST", "/v1/sandboxes", {"template": "none", "auto_lifecycle": {}, "volume_mounts": []}),
         (box.api, "POST", f"{box.path}/commands", command),
@@ -53,7 +57,7 @@ def test_no_path_query_or_header_gives_a_500(server, box):
     org = server.operator.get("/admin/api/v1/orgs").json()[0]["id"]
     real = {"sandbox_id": box.id, "process_id": command["process_id"], "session_id": command["session_id"]}
     real |= {"operation_id": box.attempt("wake")["id"], "org_id": org, "name": "seed"}
-    real |= {"user_id": org, "api_key_id": org}
+    real |= {"user_id": org, "api_key_id": org, "reference_id": org}
     for template, methods in box.api.get("/openapi.json").json()["paths"].items():
         template = template if methods.pop("servers", None) else "/v1" + template
         token = bearer(command["attach"]["token"]) if "{session_id}" in template else {}

@@ -1,6 +1,7 @@
 """A secret that an origin echoes."""
 
 import base64
+import html
 import json
 from itertools import pairwise
 from urllib.parse import quote, quote_plus
@@ -13,7 +14,7 @@ from spacebox.gateway.masking import Mask, forms
 
 bounded = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 
-SECRET = 'tok/en+"~~~???" 42'
+SECRET = 'tok/en+"~~~???" 4&2'
 secrets = st.text([chr(code) for code in range(33, 127) if chr(code) != "*"], min_size=1, max_size=24)
 borders = st.sets(st.integers(0, 200), max_size=12).map(lambda cuts: [0, *sorted(cuts), None])
 
@@ -53,9 +54,10 @@ def test_exactly_the_bytes_of_a_secret_are_masked_also_where_secrets_overlap(nee
     [
         *(SECRET, basic(SECRET), quote(SECRET), quote(SECRET, safe=""), quote_plus(SECRET)),
         *(json.dumps(SECRET)[1:-1], json.dumps(SECRET)[1:-1].replace("/", "\\/"), quote_plus(basic(SECRET))),
+        *(quote_plus(SECRET).lower(), json.dumps(SECRET)[1:-1].replace("&", "\\u0026"), html.escape(SECRET)),
     ],
 )
-def test_an_echo_in_a_url_or_in_json_is_masked_even_a_byte_at_a_time(echo):
+def test_an_echo_in_a_url_json_or_html_is_masked_even_a_byte_at_a_time(echo):
     pieces = (each.encode() for each in f"<{echo}>")
     assert streamed(Mask(forms(SECRET, f"Basic {basic(SECRET)}")), pieces) == b"<" + b"*" * len(echo) + b">"
 

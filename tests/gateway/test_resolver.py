@@ -134,6 +134,13 @@ def test_an_address_keeps_its_32_latest_names(clock):
     assert answers.names(ONE) == (*names[2:32], names[0], names[32])
 
 
+def test_a_stand_in_address_has_one_name_even_if_two_hash_alike(clock):
+    answers, shared = Answers(), resolver.stand_in("first.test")
+    for name in ("first.test", "second.test"):
+        answers.add(name, shared)
+    assert answers.names(shared.addresses[0]) == ("second.test",)
+
+
 def test_a_sandbox_keeps_its_4096_latest_pairs(clock):
     answers = Answers()
     for number in range(4100):

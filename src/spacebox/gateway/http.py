@@ -29,6 +29,8 @@ _SECONDS_AFTER_END = 30
 _SECONDS_FOR_THE_REST = 1
 _EVENTS_PER_TURN = 16
 _SHOWN_PATH = 256
+# Each rotation adds to a connection's mask, and each needle costs a pass over every reply.
+_MOST_NEEDLES = 1024
 
 
 class _Peer:
@@ -193,7 +195,7 @@ class Exchanges:
         else:
             if not origin.start_next_cycle() and self._status != 101:
                 self._origin = None
-            return whole and self._client.start_next_cycle()
+            return whole and len(self._needles) <= _MOST_NEEDLES and self._client.start_next_cycle()
         finally:
             changes |= {"status": self._status, "bytes_sent": self._sent, "bytes_received": self._received}
             self._guest.record(replace(self._describe(), kind=EventKind.REQUEST, **changes))

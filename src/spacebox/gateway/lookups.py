@@ -39,11 +39,11 @@ def _bare_reply(data: bytes, code: Rcode) -> bytes:
 class Lookups:
     def __init__(self, guest: Guest) -> None:
         self._guest = guest
-        self._recent: dict[tuple[str | None, Reason], float] = {}
+        self._recent: dict[tuple[str | None, Reason, str | None], float] = {}
 
     def _record(self, event: Event, verdict: Verdict) -> None:
         """A resolver asks for two types, and again after a refusal."""
-        key, now = (event.host, verdict.reason), time.monotonic()
+        key, now = (event.host, verdict.reason, event.error), time.monotonic()
         if now >= self._recent.get(key, 0):
             if len(self._recent) >= _REMEMBERED:
                 self._recent.clear()

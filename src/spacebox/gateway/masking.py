@@ -2,7 +2,9 @@
 
 import base64
 import binascii
+import html
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -22,15 +24,14 @@ def _inside_base64(secret: bytes) -> Iterable[bytes]:
 
 def _spellings(text: str) -> set[bytes]:
     escaped = json.dumps(text)[1:-1]
-    spelled = (
-        text,
-        quote(text, safe=""),
-        quote(text),
-        quote_plus(text),
+    in_json = (
         escaped,
         escaped.replace("/", "\\/"),
+        re.sub("[&<>]", lambda c: f"\\u{ord(c[0]):04x}", escaped),
     )
-    return {each.encode() for each in spelled}
+    in_url = (quote(text, safe=""), quote(text), quote_plus(text))
+    lowered = (re.sub("%..", lambda code: code[0].lower(), each) for each in in_url)
+    return {each.encode() for each in (text, html.escape(text), *in_json, *in_url, *lowered)}
 
 
 @lru_cache(maxsize=256)

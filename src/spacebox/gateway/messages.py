@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from itertools import chain
 
 import h11
 
@@ -121,7 +122,9 @@ def check_maskable(response: h11.Response, request: h11.Request, outgoing: Outgo
 def masked_headers(
     message: h11.Response | h11.InformationalResponse | h11.EndOfMessage, mask: Mask
 ) -> Headers:
-    return [(mask.whole(name), mask.whole(value)) for name, value in message.headers.raw_items()]
+    """In one pass, since a head may have thousands."""
+    lines = mask.whole(b"\n".join(chain.from_iterable(message.headers.raw_items()))).split(b"\n")
+    return list(zip(lines[::2], lines[1::2], strict=False))
 
 
 def own_reply(status: int, reason: str, text: str, *, with_body: bool = True) -> bytes:

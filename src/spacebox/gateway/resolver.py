@@ -120,7 +120,8 @@ class Answers:
             self._pairs[address, name] = now + _PAIR_SECONDS
             names = self._names.setdefault(address, {})
             names[name] = None
-            if len(names) > _NAMES_PER_ADDRESS:
+            # A stand-in is dialled by its name, which must be the one that was judged.
+            if len(names) > (1 if address in STAND_INS else _NAMES_PER_ADDRESS):
                 self._drop(address, next(iter(names)))
             if len(self._pairs) > _PAIRS:
                 self._drop(*next(iter(self._pairs)))

@@ -196,7 +196,7 @@ FAULTS = {
     f"{TARGET}.port": [0, 65536, "443", 443.0, True],
     f"{TARGET}.path_prefix": ["", "a", "/a\\b", "/a?b", "/a#b", "/a%20", "/a\0", "/a//b", "/a/./b", "/a/.."],
     METHODS: [[], "GET"],
-    f"{METHODS}[0]": ["TRACE", "trace", "GET POST"],
+    f"{METHODS}[0]": ["TRACE", "TRACK", "trace", "GET POST"],
     BINDINGS: [None, [], [BINDING, BINDING | {"header_name": "Authorization"}]],
     BOUND: [BINDING | {"value": "x"}],
     f"{BOUND}.header_name": [None, "a b", "a:", "a\r\n", *FORBIDDEN_HEADERS],
@@ -235,6 +235,17 @@ def test_credential_rules_need_interception():
         (f"{ENTRY}.ports", limits.ENTRY_PORTS, lambda n: n + 1),
         (RULES, limits.CREDENTIAL_RULES, lambda n: RULE | {"rule_id": f"r{n}"}),
         (BINDINGS, limits.RULE_BINDINGS, lambda n: BINDING | {"header_name": f"x-{n}"}),
+        (
+            RULES,
+            limits.SECRETS_PER_HOST,
+            lambda n: (
+                RULE
+                | {
+                    "rule_id": f"r{n}",
+                    "credential_header_bindings": [BINDING | {"scheme": "basic", "username": f"u{n}"}],
+                }
+            ),
+        ),
         (METHODS, limits.RULE_METHODS, lambda n: f"M{n}"),
     ],
 )

@@ -1,6 +1,7 @@
 """A policy's JSON, read and written. Every refusal names the field."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -175,8 +176,8 @@ def _binding(value: object, field: str) -> HeaderBinding:
 
 def _method(value: object, field: str) -> str:
     method = read_text(value, field)
-    if not _TOKEN.fullmatch(method) or method != method.upper() or method in ("TRACE", "CONNECT"):
-        raise _wrong(field, "must be a method in capitals, other than TRACE and CONNECT")
+    if not _TOKEN.fullmatch(method) or method != method.upper() or method in ("TRACE", "TRACK", "CONNECT"):
+        raise _wrong(field, "must be a method in capitals, other than TRACE, TRACK and CONNECT")
     return method
 
 
@@ -227,6 +228,13 @@ def read_policy(value: object, field: str = "network_policy") -> Policy:
     )
     if policy.credential_rules and not policy.intercept:
         raise _wrong(f"{field}.{rules}", 'need "tls_interception": "on"')
+    forms = {
+        (r.host, b.reference_id, b.scheme, b.username) for r in policy.credential_rules for b in r.bindings
+    }
+    for host, count in Counter(form[0] for form in forms).items():
+        if count > limits.SECRETS_PER_HOST:  # each is searched for in every reply
+            problem = f"give {host} {count} different credentials; the limit is {limits.SECRETS_PER_HOST}"
+            raise _wrong(f"{field}.{rules}", problem)
     if len({rule.id for rule in policy.credential_rules}) < len(policy.credential_rules):
         raise _wrong(f"{field}.{rules}", "must each have a rule_id of their own")
     return policy
