@@ -77,9 +77,10 @@ def test_the_right_name_at_another_address_gets_no_secret(under, world, secret):
     """The world signs for any name, as a CA that an attacker has misled would."""
     box = under(intercepting(default="allow", rules=[rule(secret, "origin.test")]))
     curl(box, "--resolve", "origin.test:443:203.0.113.99", "https://origin.test/")
-    assert [each.connection.address for each in world.requests if "authorization" in each.headers] == [
-        "203.0.113.10"
-    ]
+    box.set_policy(intercepting("203.0.113.99", rules=[rule(secret, "origin.test")]))
+    reply = curl(box, "--resolve", "origin.test:443:203.0.113.99", "https://origin.test/")
+    assert reply.reason == "credential_host_not_resolved"
+    assert [each.connection.address for each in world.requests] == ["203.0.113.10"]
 
 
 def test_an_echo_is_masked_in_status_headers_and_body_and_across_chunks(under, world, secret, value):
@@ -191,6 +192,8 @@ def test_a_declared_secret_follows_its_file_and_goes_only_where_the_operator_say
     assert statuses(box, "https://origin.test/", "https://other.test/") == [200, 200]
     assert logins(world) == ["from-the-file", "from-the-variable"]
     assert box.try_policy(intercepting(rules=[rule(ids["FILED"], "other.test")])).status_code == 403
+    guess = rule(add_secret(server.api, "r from-the-f"), "origin.test", prefix="/guess")
+    assert box.try_policy(intercepting(rules=[*rules, guess])).status_code == 403
     assert server.api.put(f"{REFERENCES}/{ids['FILED']}", json={"value": "x"}).status_code == 412
     by_api = {"request_id": "r", "provider": "host", "name": "N", "file": str(file)}
     assert server.api.post(REFERENCES, json=by_api).status_code == 400

@@ -108,6 +108,15 @@ def test_a_hello_that_an_origin_might_read_otherwise_names_nothing(content):
     assert openings.read(record(content)) == NAMELESS
 
 
+def test_a_hello_with_more_than_128_extensions_is_not_read_to_its_end():
+    padded = (message(server_name(NAME.encode()), b"\1\1\0\0" * count) for count in (127, 128))
+    assert [openings.read(record(each)).name for each in padded] == [NAME, None]
+
+
+def test_a_hello_that_stalls_after_one_byte_is_still_tls():
+    assert openings.read(HELLO[:1], last=True) == Opening(Spoken.TLS)
+
+
 def test_another_record_in_the_middle_of_a_hello_ends_it():
     content = message(SNI)
     assert openings.read(record(content[:9]) + b"\x15\x03\x03\0\2\1\0" + record(content[9:])) == NAMELESS

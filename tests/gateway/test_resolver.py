@@ -84,9 +84,9 @@ def test_a_missing_name_is_told_from_a_failing_server(code):
     assert found.error and (found.addresses, found.exists) == ((), code != Rcode.NXDOMAIN)
 
 
-def test_an_answer_is_cut_to_300_seconds_and_to_what_fits_a_datagram_with_the_longest_name():
+def test_an_answer_is_cut_to_a_minute_and_to_what_fits_a_datagram_with_the_longest_name():
     found, _ = resolve(*(f"{NAME} 86400 A {ONE + number}" for number in range(25)))
-    assert 0 < found.ttl <= 300
+    assert found.ttl == 60
     assert 0 < len(found.addresses) <= (512 - 12 - 255 - 4) // 16
 
 

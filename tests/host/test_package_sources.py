@@ -220,6 +220,19 @@ def test_a_proxy_is_not_taken_for_an_index(host):
     assert places(sources) == {"index.test:80", "files.test:81"}
 
 
+@pytest.mark.parametrize(
+    "token", ["kQzTwPbnRxGhLmVc", "0a1b2c3d4e5f6a7b8c9d", "5b0c7a52-3f1e-4c55-9d0a-6e2f8b1c4d77"]
+)
+def test_an_index_with_a_token_in_its_path_is_left_out(host, token):
+    plain = "https://links.test/artifactory/api/internationalization-2024/"
+    host.script(
+        "pip", f"echo \"global.no-index='1'\"; echo \"global.find-links='https://a.test/{token}/ {plain}'\""
+    )
+    sources = host.learn()
+    assert (token in repr(sources), plain in sources.pip_conf) == (False, True)
+    assert doubts(sources, "token in its path")
+
+
 def test_a_pip_that_uses_no_index_opens_none(host):
     host.use_pip()
     sources = host.learn(PIP_NO_INDEX="1", PIP_FIND_LINKS="http://links.test/\n[install]\nproxy=x")

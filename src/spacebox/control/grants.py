@@ -9,7 +9,7 @@ from spacebox.control.keys import Sealer
 from spacebox.host.settings import Settings
 from spacebox.model.accounts import Organization
 from spacebox.model.egress import profiles
-from spacebox.model.egress.credentials import Reference
+from spacebox.model.egress.credentials import Provider, Reference
 from spacebox.model.egress.policy import Egress, Policy
 from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found
 from spacebox.model.sandboxes import Sandbox
@@ -69,6 +69,15 @@ class Grants:
                 allowed = ", ".join(reference.hosts)
                 message = f"the secret {excerpt(reference.name)} may go to {allowed}, not to {min(others)}"
                 raise SpaceError(Code.FORBIDDEN, message, {"field": _RULES})
+        # A tenant's own secret could be a guess at the operator's, which the mask would then confirm.
+        hosts: dict[Provider, set[str]] = {provider: set() for provider in Provider}
+        for reference_id in policy.reference_ids:
+            hosts[known[reference_id].provider] |= _hosts_for(policy, reference_id)
+        if shared := hosts[Provider.HOST] & hosts[Provider.LOCAL]:
+            message = (
+                f"{min(shared)} cannot get both a secret of the operator's and one of the organization's"
+            )
+            raise SpaceError(Code.FORBIDDEN, message, {"field": _RULES})
 
     def compose(
         self, db: Connection, org_id: str, template: str, policy: Policy | None, chosen: Sequence[str]

@@ -56,7 +56,7 @@ class Connection:
         self._guest.record(replace(event, bytes_sent=sent, bytes_received=received, error=self._error))
 
     def _admit(self, flow: Flow) -> None:
-        """No wait may lie between this and a dial, or a new policy would miss the connection."""
+        """From here on, a new policy reviews the connection."""
         self._flow, self._verdict = flow, judge(self._guest.rules, flow)
         if not self._verdict.allowed:
             raise Refused(self._verdict)
@@ -87,6 +87,7 @@ class Connection:
             :_SPARES
         ]
         while True:
+            await guest.await_dial()
             try:
                 seconds = _DIAL_SECONDS_WITH_SPARES if spares else _DIAL_SECONDS
                 self._origin = await guest.outside.dial(self._flow, self._stream, seconds, tunnel=tunnel)
@@ -162,13 +163,16 @@ class Connection:
         opening, dialed = await self._read_opening(), outside.target(self._flow)
         self._spoken, self._handling = opening.spoken, None
         self._admit(flow := await self._flow_for(opening.name))
-        to_proxy = self._spoken is Spoken.HTTP and outside.forwards_http(flow)
+        # The proxy goes where a request says, so that must be what was judged. Any other gets a tunnel.
+        judged = flow.proved or (flow.address and not flow.name)
+        to_proxy = self._spoken is Spoken.HTTP and bool(judged) and outside.forwards_http(flow)
         if self._handling is Handling.RELAY and not to_proxy:
             origin = self._origin if self._origin and dialed == outside.target(flow) else await self._dial()
             await streams.relay(self._stream, origin)
             return
         self._drop_origin()
-        site = Site(flow.name or str(self._asked), flow.port, self._handling is Handling.INTERCEPT)
+        tls = self._handling is Handling.INTERCEPT
+        site = Site(flow.name or str(self._asked), flow.port, tls, resolved=bool(flow.proved))
         stream: AnyStream = self._stream
         if site.tls:
             await self._guest.turns.take()

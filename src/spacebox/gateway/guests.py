@@ -1,6 +1,8 @@
 """What the gateway keeps for one guest, and shares among its connections and look-ups."""
 
+import asyncio
 import ssl
+import time
 from collections.abc import Callable
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from spacebox.gateway.certificates import Issuer
 
 MOST_LOOKUPS = 64
+# A closed connection keeps one of the host's 28,000 ports to its destination for a minute.
+DIALS_AT_ONCE, DIALS_PER_SECOND = 2048, 100
 
 
 class Refused(Exception):
@@ -36,6 +40,7 @@ class Guest:
         self.reviews: set[Callable[[], None]] = set()
         """Called after each change of the charter."""
         self._lookups = 0
+        self._dials_paid_until = 0.0
         self._issuer: Issuer | None = None
 
     @property
@@ -51,6 +56,12 @@ class Guest:
 
     def record(self, event: Event) -> None:
         self.journal.add(self.charter.sandbox_id, event)
+
+    async def await_dial(self) -> None:
+        now = time.monotonic()
+        self._dials_paid_until = max(now, self._dials_paid_until) + 1 / DIALS_PER_SECOND
+        if (seconds := self._dials_paid_until - now - DIALS_AT_ONCE / DIALS_PER_SECOND) > 0:
+            await asyncio.sleep(seconds)
 
     def tls_as(self, host: str) -> ssl.SSLContext:
         from spacebox.gateway.certificates import Issuer  # slow to import, and many hosts never intercept

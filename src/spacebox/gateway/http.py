@@ -19,6 +19,7 @@ from spacebox.model import limits, times
 from spacebox.model.egress import credentials
 from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.model.egress.verdict import Verdict
+from spacebox.wire.gateway import Charter
 from spacebox.wire.racing import within
 
 HANDSHAKE_SECONDS = 60
@@ -28,6 +29,7 @@ _IDLE_SECONDS = 600
 _SECONDS_AFTER_END = 30
 _SECONDS_FOR_THE_REST = 1
 _EVENTS_PER_TURN = 16
+_MASKED_BYTES_PER_TURN = 32 * limits.KIB
 _SHOWN_PATH = 256
 # Each rotation adds to a connection's mask, and each needle costs a pass over every reply.
 _MOST_NEEDLES = 1024
@@ -81,6 +83,8 @@ class Exchanges:
         self._to_proxy = to_proxy
         self._origin: tuple[Stream, _Peer] | None = None
         self._needles: set[bytes] = set()
+        self._references: set[str] = set()
+        self._masked_for: Charter | None = None
         self._status: int | None = None
         self._sent = self._received = 0
 
@@ -108,13 +112,17 @@ class Exchanges:
                 await origin.send(event)
             await origin.send(h11.EndOfMessage())  # trailers could name a host, or a credential's header
             whole.set()
+            if self._client.state.trailing_data[0]:  # to read on would pile up pipelined requests
+                return
             self._client.state.receive_data(data := await self._client.stream.receive())
             if data:
                 return
         except (OSError, h11.ProtocolError):
             pass  # if it is the origin that has stopped listening, its reply may be on the way
-        if not deadline.expired():
-            deadline.reschedule(asyncio.get_running_loop().time() + _SECONDS_AFTER_END)
+        received = None
+        while received != (received := self._received):  # for as long as the reply keeps coming
+            await asyncio.sleep(_SECONDS_AFTER_END)
+        deadline.reschedule(0)
 
     async def _download(self, origin: _Peer, request: h11.Request, outgoing: Outgoing) -> None:
         mask = Mask(self._needles)
@@ -134,8 +142,12 @@ class Exchanges:
             raise ConnectionResetError("the origin hung up")
         while isinstance(event := await origin.next(), h11.Data):
             self._received += len(event.data)
-            if data := mask.feed(event.data):
-                await self._client.send(h11.Data(data))
+            step = _MASKED_BYTES_PER_TURN if self._needles else len(event.data)
+            for start in range(0, len(event.data), step):
+                if start:
+                    await self._guest.turns.take()
+                if data := mask.feed(event.data[start : start + step]):
+                    await self._client.send(h11.Data(data))
         if data := mask.finish():
             await self._client.send(h11.Data(data))
         assert isinstance(event, h11.EndOfMessage)
@@ -145,7 +157,13 @@ class Exchanges:
     def _prepare(self, request: h11.Request) -> Outgoing:
         charter, site = self._guest.charter, self._site
         rules = credentials.rules_at(charter.rules.policy, site.host, site.port) if site.tls else []
-        self._needles |= messages.needles(rules, charter.secrets)  # an earlier value stays masked
+        if charter is not self._masked_for:
+            # A rotated secret's earlier value stays masked. Another secret's does not: next to a secret of
+            # the operator's, it could be a guess that shows itself right by being masked.
+            references = {binding.reference_id for rule in rules for binding in rule.bindings}
+            earlier = self._needles if references == self._references else set()
+            self._needles = earlier | messages.needles(rules, charter.secrets)
+            self._masked_for, self._references = charter, references
         return messages.prepare(request, site, rules, charter.secrets)
 
     async def _pass_on(self, request: h11.Request, outgoing: Outgoing, origin: _Peer) -> bool:
@@ -155,6 +173,7 @@ class Exchanges:
             target = f"http://{self._site.host}:{self._site.port}{target.removeprefix('*')}"
             headers = headers + self._guest.outside.proxy_headers
         whole = asyncio.Event()
+        fault: Exception | None = None  # before Python 3.11.4, what `except*` raises is wrapped in a group
         try:
             await origin.send(h11.Request(method=request.method, target=target, headers=headers))
             async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as tasks:
@@ -165,10 +184,12 @@ class Exchanges:
                         await whole.wait()
                 upload.cancel()
         except* Refused as refusals:
-            raise refusals.exceptions[0] from None
+            fault = refusals.exceptions[0]
         except* (OSError, h11.ProtocolError):
             # Their texts quote what the origin sent, which may be the secret.
-            raise Unreachable("the exchange broke off, or the reply was not valid HTTP") from None
+            fault = fault or Unreachable("the exchange broke off, or the reply was not valid HTTP")
+        if fault:
+            raise fault
         return whole.is_set()
 
     async def _exchange(self, request: h11.Request) -> bool:

@@ -56,7 +56,10 @@ class Lookups:
         except Refused as refusal:
             self._record(event, refusal.verdict)
             return Rcode.REFUSED, [], 0
-        verdicts = {address: self._guest.reason_to_withhold(name, address) for address in found.addresses}
+        verdicts = {}
+        for address in found.addresses:
+            await self._guest.turns.take()  # each is a pass over the policy
+            verdicts[address] = self._guest.reason_to_withhold(name, address)
         shown = [address for address, verdict in verdicts.items() if verdict is None]
         first = next(iter(shown or verdicts), None)
         verdict = (first and verdicts[first]) or judge_name(self._guest.rules, name)

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 # A shorter fragment of a secret would turn up by chance, and spoil replies.
@@ -34,7 +33,6 @@ def _spellings(text: str) -> set[bytes]:
     return {each.encode() for each in (text, html.escape(text), *in_json, *in_url, *lowered)}
 
 
-@lru_cache(maxsize=256)
 def forms(secret: str, header_value: str) -> frozenset[bytes]:
     parts = {secret}
     for whole in (secret, header_value):  # either may be "Bearer TOKEN" or "Basic BASE64"

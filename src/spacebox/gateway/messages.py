@@ -31,6 +31,8 @@ class Site:
     host: str
     port: int
     tls: bool
+    resolved: bool = True
+    """Whether its address is one that the gateway resolved for the host."""
 
     def check(self, authority: str) -> None:
         if (named := openings.split_authority(authority)) is None:
@@ -89,6 +91,8 @@ def prepare(
         dropped |= _UNMASKABLE
         added.append((b"Accept-Encoding", b"identity"))
     for rule_id, binding in bindings:
+        if not site.resolved:
+            raise Refused(Verdict(Reason.CREDENTIAL_UNRESOLVED, rule_id))
         if binding.reference_id not in secrets:
             raise Refused(Verdict(Reason.CREDENTIAL_MISSING, rule_id))
         dropped.add(binding.header.encode())

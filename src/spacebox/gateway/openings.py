@@ -10,7 +10,7 @@ from spacebox.model.egress.verdict import Spoken
 MOST_BYTES = limits.HEADER_BYTES
 
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
-_MOST_RECORDS = 64
+_MOST_RECORDS, _MOST_EXTENSIONS = 64, 128
 _METHOD = rb"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,32}"
 _REQUEST_LINE = re.compile(_METHOD + rb" [!-~]+ HTTP/1\.[01]\r?\n")
 _START_OF_ONE = re.compile(_METHOD + rb"(?: [!-~]*(?: [!-~]{0,8}\r?)?)?")
@@ -61,7 +61,9 @@ def _server_name(body: bytes) -> str | None:
         for width in (1, 2, 1):  # session id, cipher suites and compression methods
             hello.vector(width)
         extensions = _Fields(hello.vector(2))
-        while extensions:
+        for _ in range(_MOST_EXTENSIONS):
+            if not extensions:
+                break
             kind, content = extensions.number(2), extensions.vector(2)
             if kind == _SERVER_NAME:
                 entries = _Fields((outer := _Fields(content)).vector(2))
@@ -70,7 +72,7 @@ def _server_name(body: bytes) -> str | None:
                     return None
     except ValueError:
         return None
-    if hello or len(names) != 1 or names[0][0] != 0:
+    if hello or extensions or len(names) != 1 or names[0][0] != 0:
         return None
     return host_name(names[0][1].decode("latin-1"))
 
@@ -102,10 +104,10 @@ def _http(data: bytes) -> Opening | None:
 def read(data: bytes, *, last: bool = False) -> Opening | None:
     """None while more bytes could change the answer, unless these are the `last`."""
     data, last = data[:MOST_BYTES], last or len(data) >= MOST_BYTES
-    if data.startswith(b"\x16\x03"):
+    if data[:2] in (b"\x16", b"\x16\x03"):
         return _tls(data) or (Opening(Spoken.TLS) if last else None)
     if _REQUEST_LINE.match(data):
         return _http(data) or (Opening(Spoken.HTTP) if last else None)
-    if not last and (data in (b"", b"\x16") or _START_OF_ONE.fullmatch(data)):
+    if not last and (not data or _START_OF_ONE.fullmatch(data)):
         return None
     return Opening(Spoken.OTHER)

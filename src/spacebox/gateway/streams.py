@@ -21,8 +21,8 @@ class Turns:
         self._lock = asyncio.Lock()
 
     async def take(self) -> None:
-        async with self._lock:
-            await asyncio.sleep(0)
+        await self._lock.acquire()
+        asyncio.get_running_loop().call_soon(self._lock.release)
 
 
 class Stream:
@@ -39,22 +39,18 @@ class Stream:
         self.roomy = roomy
         self.unread = b""
         self.received = self.sent = 0
-        self._rested = True
 
     async def receive(self) -> bytes:
         """Empty at the end. A cancellation loses nothing."""
         if self.unread:
             data, self.unread = self.unread, b""
             return data
-        if not self._rested:
-            await self.turns.take()
-        self._rested = False
         while True:
+            await self.turns.take()
             try:
                 data = self.socket.recv(_LARGE_CHUNK if self.roomy else _SMALL_CHUNK)
             except BlockingIOError:
                 await ready(self.socket.fileno())
-                self._rested = True
             else:
                 self.received += len(data)
                 return data

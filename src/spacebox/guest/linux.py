@@ -11,10 +11,12 @@ MNT_DETACH = 2
 CLONE_FS = 0x200
 
 _PR_CAPBSET_DROP, _CAP_SYS_BOOT = 24, 22
+_PR_SET_SECCOMP, _SECCOMP_FILTER = 22, 2
+_AF_INET, _IPPROTO_ICMP, _EPERM = 2, 1, 1
 
-_PIVOT_ROOT, _SETGROUPS, _SETRESUID, _SETRESGID = {
-    "x86_64": (155, 116, 117, 119),
-    "aarch64": (41, 159, 147, 149),
+_PIVOT_ROOT, _SETGROUPS, _SETRESUID, _SETRESGID, _SOCKET = {
+    "x86_64": (155, 116, 117, 119, 41),
+    "aarch64": (41, 159, 147, 149, 198),
 }[os.uname().machine]
 
 
@@ -58,6 +60,20 @@ def act_as_root() -> None:
 def forbid_rebooting() -> None:
     """For this thread and all that it starts. A halted microVM would hang for ever, and never be reported."""
     _check(_libc.prctl(_PR_CAPBSET_DROP, *map(ctypes.c_ulong, (_CAP_SYS_BOOT, 0, 0, 0))), "prctl")
+
+
+def forbid_pinging() -> None:
+    """For this thread and all that it starts. On gVisor a ping socket never hears that it was refused."""
+    load, equal, give, allow, fail = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
+    steps = [
+        *((load, 0, 0, 0), (equal, 0, 5, _SOCKET)),
+        *((load, 0, 0, 16), (equal, 0, 3, _AF_INET)),
+        *((load, 0, 0, 32), (equal, 0, 1, _IPPROTO_ICMP)),
+        *((give, 0, 0, fail | _EPERM), (give, 0, 0, allow)),
+    ]
+    code = (ctypes.c_uint64 * len(steps))(*(op | yes << 16 | no << 24 | k << 32 for op, yes, no, k in steps))
+    program = (ctypes.c_uint64 * 2)(len(steps), ctypes.addressof(code))
+    _check(_libc.prctl(_PR_SET_SECCOMP, ctypes.c_ulong(_SECCOMP_FILTER), program), "prctl")
 
 
 def become_root() -> None:

@@ -44,6 +44,7 @@ def main() -> None:
         from spacebox.guest.gvisor_groups import GvisorGroups
 
         groups = GvisorGroups()
+        linux.forbid_pinging()
     # Until here a traceback reaches the host's log. From here on, no guest may write to a host file.
     null = os.open("/dev/null", os.O_RDWR)
     for fd in (0, 1, 2):

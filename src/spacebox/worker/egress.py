@@ -2,15 +2,11 @@
 
 import asyncio
 import errno
-import logging
-import math
 import socket
-import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from spacebox.host import package_sources
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.egress.packages import PackageSources
@@ -23,15 +19,13 @@ from spacebox.worker import network
 from spacebox.worker.declared_secrets import DeclaredSecrets
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.gateway_link import GatewayLink
-from spacebox.worker.installed import Installed, folder_of
+from spacebox.worker.installed import Installed
+from spacebox.worker.package_indexes import PackageIndexes
 from spacebox.worker.records import Instance
-
-log = logging.getLogger(__name__)
 
 _GATEWAY_SECONDS = 30
 _RETRY_SECONDS = 0.05
 _SECRET_SECONDS = 2
-_DOUBT_SECONDS = 300
 
 
 def ranges(texts: Iterable[str] | None) -> tuple[Destination, ...]:
@@ -49,9 +43,7 @@ class Egress:
     """It keeps no policy and no secret. Where `version` is not the store's, control sends them again."""
 
     def __init__(self, task: Task, installed: Installed, announce: Callable[[], None]) -> None:
-        self._task = task
         self._settings = settings = task.settings
-        self._installed = installed
         self._announce = announce
         self._seconds = max(_GATEWAY_SECONDS, settings.kvm_trial_seconds)
         self.link = GatewayLink(Home(settings.home).gateway_socket, self._seconds)
@@ -59,8 +51,7 @@ class Egress:
         self._in_force: dict[str, _InForce | None] = {}
         self._attended = asyncio.Event()
         self._gateways = 0
-        self._packages, self._packages_until = PackageSources(), -math.inf
-        self._learning = asyncio.Lock()
+        self.indexes = PackageIndexes(task, installed)
 
     def adopt(self, instance: Instance) -> None:
         """Its connections go on under the policy that the gateway has."""
@@ -92,19 +83,9 @@ class Egress:
                     self._in_force[instance] = None
                     self._announce()
 
-    async def _package_sources(self) -> PackageSources:
-        async with self._learning:
-            if time.monotonic() > self._packages_until:
-                task, home = self._task, Home(self._settings.home)
-                images = [each.release.image for each in self._installed.templates.values()]
-                roots = [folder_of(home.layers, layer) for image in images for layer in image.layers]
-                self._packages = await asyncio.to_thread(
-                    package_sources.learn, task.client_variables, task.owner, roots, home.package_sources
-                )
-                for doubt in self._packages.doubts:
-                    log.warning("package indexes: %s", doubt)
-                self._packages_until = time.monotonic() + (_DOUBT_SECONDS if self._packages.doubts else 86400)
-            return self._packages
+    async def packages_for(self, grant: Grant) -> PackageSources:
+        wanted = grant.policy.allow_packages and self._settings.egress_packages
+        return await self.indexes.sources() if wanted else PackageSources()
 
     async def _admit(self, instance: Instance, charter: wire.Charter) -> None:
         with ExitStack() as stack:
@@ -119,8 +100,7 @@ class Egress:
     async def govern(self, instance: Instance, sandbox_id: str, grant: Grant) -> Equipment:
         """Returns once the gateway has acknowledged it."""
         settings, policy = self._settings, grant.policy
-        wanted = policy.allow_packages and settings.egress_packages
-        packages = await self._package_sources() if wanted else PackageSources()
+        packages = await self.packages_for(grant)
         values = {name: await asyncio.to_thread(self._secrets.read, name) for name in grant.declared.values()}
         secrets = grant.secrets | {
             key: value for key, name in grant.declared.items() if (value := values[name])

@@ -118,7 +118,8 @@ class Service:
         for runtime, cause in self._lacking.items():
             level = logging.WARNING if runtime in self._allowed else logging.INFO
             log.log(level, "new sandboxes cannot have %s: %s", runtime, cause)
-        for guard in (self._guard_disk, self._egress.follow_gateway, self._egress.follow_secrets):
+        egress = self._egress
+        for guard in (self._guard_disk, egress.follow_gateway, egress.follow_secrets, egress.indexes.follow):
             self._spawn(_persist(guard))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
@@ -277,6 +278,7 @@ class Service:
             ):
                 raise SpaceError(Code.CONFLICT, "that instance of the sandbox has been suspended already")
             ended = self._bound.get(call.sandbox_id)
+            await self._egress.packages_for(call.grant)  # a restored guest would run meanwhile, cut off
             instance = await self._bring_up(call, ended)
             try:
                 equipment = await self._egress.govern(instance, call.sandbox_id, call.grant)

@@ -1,8 +1,9 @@
-"""The names that a guest may use."""
+"""The names that a guest may use, and the host's package indexes."""
 
 import pytest
 
-from spacebox.model.egress.policy import host_name
+from spacebox.model.egress.packages import PackageSources
+from spacebox.model.egress.policy import Destination, Kind, host_name
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,11 @@ def test_what_a_resolver_would_read_as_an_address_is_no_name(text):
 )
 def test_a_malformed_name_is_no_name(text):
     assert host_name(text) is None
+
+
+def test_a_doubt_takes_no_package_index_away_and_a_clear_answer_replaces_all():
+    old, new = (Destination(Kind.DOMAIN, name) for name in ("old.test", "new.test"))
+    earlier = PackageSources((old,), "old pip", "old npm")
+    assert PackageSources((new,), "new pip").over(earlier) == PackageSources((new,), "new pip")
+    doubtful = PackageSources((new,), "new pip", doubts=("npm hung",))
+    assert doubtful.over(earlier) == PackageSources((new, old), "new pip", "old npm", "", ("npm hung",))

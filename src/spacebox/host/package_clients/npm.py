@@ -62,7 +62,7 @@ def learn(user: User, memory: Memory) -> Findings:
         found.doubts.append("npm does not tell its registry, so npm in a sandbox has none.")
     for key in filter(_REGISTRY_KEY.fullmatch, settings):
         url = urls.parse(settings[key])
-        if not url or "***" in url.path:  # npm hides what looks like a token
+        if not url or url.has_token:
             found.doubts.append(
                 f"npm's {key} is not a well-formed URL, or has a token in its path; it is left out."
             )

@@ -9,6 +9,8 @@ from spacebox.model.egress import addresses
 from spacebox.model.egress.policy import Destination, Kind, host_name
 
 _PORTS = {"http": 80, "https": 443}
+# npm shows stars for what it takes for a token.
+_HIDDEN_OR_UUID = re.compile(r"\*\*\*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Origin(NamedTuple):
@@ -34,6 +36,13 @@ class Url:
     def __str__(self) -> str:
         authority = str(self.origin).removesuffix(f":{_PORTS[self.scheme]}")
         return f"{self.scheme}://{authority}{self.path}"
+
+    @property
+    def has_token(self) -> bool:
+        """Whether its path seems to hold one, as some hosted indexes have it."""
+        words = re.findall(r"[A-Za-z0-9]{16,}", self.path)
+        mixed = (word for word in words if not (word.isalpha() and word[1:].islower()))
+        return bool(any(mixed) or _HIDDEN_OR_UUID.search(self.path))
 
 
 def is_remote(text: str) -> bool:

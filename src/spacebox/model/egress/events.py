@@ -25,6 +25,7 @@ class Reason(StrEnum):
     INVALID_AUTHORITY = "invalid_authority"
     AUTHORITY_MISMATCH = "authority_mismatch"
     CREDENTIAL_MISSING = "credential_material_missing"
+    CREDENTIAL_UNRESOLVED = "credential_host_not_resolved"
     CREDENTIAL_UPGRADE = "credential_upgrade_unsupported"
     UNMASKABLE_REPLY = "unmaskable_reply"
 
@@ -58,6 +59,7 @@ _DENYING = {
     Reason.INVALID_AUTHORITY: "the request has no valid Host",
     Reason.AUTHORITY_MISMATCH: "the request names another host or port than its connection",
     Reason.CREDENTIAL_MISSING: "the secret that a rule names cannot be had",
+    Reason.CREDENTIAL_UNRESOLVED: "a secret goes only where its host's name leads; allow that name",
     Reason.CREDENTIAL_UPGRADE: "an upgraded connection cannot be masked, so it gets no secret",
     Reason.UNMASKABLE_REPLY: "the reply to a request with a secret was encoded or partial",
 }
