@@ -187,6 +187,7 @@ def test_a_declared_secret_follows_its_file_and_goes_only_where_the_operator_say
         each["name"]: each["credential_reference_id"] for each in server.api.get(REFERENCES).json()["data"]
     }
     assert set(ids) == {"FILED", "SET"}
+    assert "the secret FOREIGN is for the organization" in server.log.read_text()
     rules = [rule(ids["FILED"], "origin.test"), rule(ids["SET"], "other.test")]
     box = server.api.create(network_policy=intercepting(default="allow", rules=rules))
     assert statuses(box, "https://origin.test/", "https://other.test/") == [200, 200]

@@ -46,6 +46,20 @@ class Grants:
         declared = self._settings.declared_secrets.values()
         return [each.reference(org_id) for each in declared if each.organization in owners]
 
+    def warn_of_unknown_organizations(self, db: Connection) -> None:
+        """No error, since the operator may be about to create one."""
+        known = {name for each in accounts.list_organizations(db) for name in (each.id, each.name)}
+        secrets, defined = self._settings.declared_secrets, self._settings.profiles
+        named = [(f"the secret {name}", each.organization) for name, each in secrets.items()]
+        named += [
+            (f"the profile {name}", org) for name, each in defined.items() for org in each.organizations or ()
+        ]
+        for what, organization in named:
+            if organization not in known:
+                log.warning(
+                    "%s is for the organization %s, which does not exist", what, excerpt(organization)
+                )
+
     def references(self, db: Connection, org_id: str) -> dict[str, Reference]:
         """By id: the organization's own secrets, and those that the operator has declared for it."""
         return {

@@ -40,7 +40,7 @@ class Control:
         self._agents = Agents(worker)
         self._activity = Activity()
         sealer = Sealer(master_key)
-        grants = Grants(settings, db, sealer, authority)
+        self._grants = grants = Grants(settings, db, sealer, authority)
         self._controller = Controller(
             settings, db, worker, self._agents, self._activity, self._changes, grants
         )
@@ -76,6 +76,7 @@ class Control:
         ]
 
     async def run(self) -> None:
+        await self._db.read(self._grants.warn_of_unknown_organizations)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._controller.run())
             tasks.create_task(housekeeping.enforce_idle_policies(self._db, self._controller, self._activity))
