@@ -197,9 +197,10 @@ def test_uninstall_removes_what_spacebox_made_and_nothing_else(new_server, tmp_p
 @pytest.mark.timeout(900)
 def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server):
     server = new_server()
-    result = server.cli("bench", "--json", timeout=880)
+    # Fifty idle sandboxes of bare runsc would take a whole core.
+    result = server.cli("bench", "--json", "--at-once", "20", timeout=880)
     report = json.loads(result.stdout)
-    assert report["at_once"] == {"asked": 50, "answered": 50}
+    assert report["at_once"] == {"asked": 20, "answered": 20}
     assert len(report["measures"]) == 8
     for measure in report["measures"]:
         assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 20

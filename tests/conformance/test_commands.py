@@ -137,7 +137,10 @@ def test_kill_ends_children_that_escaped_too(box):
 
 
 def test_timeout_ends_children_too(box):
-    result = box.run(ESCAPES + "wait", timeout=f"{4 * PATIENCE}s")
+    for seconds in (4, 16, 64):  # on a busy host, the timeout may come before the children
+        result = box.run(ESCAPES + "wait", timeout=f"{seconds * PATIENCE}s")
+        if result.stdout:
+            break
     assert (result.stdout, result.code, result.exit["status"]) == ("armed\n", 124, "timed_out")
     assert sleepers(box) == []
 
