@@ -27,6 +27,7 @@ TRANSLATIONS_MIB = 1024
 MEMORY_CAP = (MEMORY_MIB + TRANSLATIONS_MIB + 1024) * MIB
 TASK_CAP = 256
 DISK_BYTES = 65536 * MIB
+LEAST_TESTS = 4
 
 BOOT_SECONDS = 240
 TEST_SECONDS = 1200
@@ -59,12 +60,18 @@ exec $load ./qemu "$@"
 """
 
 
+def rigs_for(tests):
+    """One for each core, as far as memory goes and as each has enough tests to be worth its boot."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(len(os.sched_getaffinity(0)), memory // MEMORY_CAP, tests // LEAST_TESTS))
+
+
 class Rig:
     """It sees the host's files, and has a disk of its own in place of the scratch folder."""
 
-    def __init__(self, task, scratch, cgroup):
-        self._task, self._scratch, self._cgroup = task, scratch, cgroup
-        self._folder = scratch / "rig"
+    def __init__(self, task, scratch, cgroup, number):
+        self._task, self._scratch, self._cgroup = task, scratch, cgroup.child(str(number))
+        self._folder = scratch / f"rig-{number}"
         self._status = b""
         self._deadline = None
 

@@ -1,6 +1,6 @@
 """Prepares what needs the network, then runs pytest in namespaces and a capped cgroup of its own.
 
-On a host where Firecracker does not work, the tests that need it go to a second pytest, in the rig.
+On a host where Firecracker does not work, the tests that need it go to further pytests, in rigs.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import rig_parts
-from rig import CHECKOUT, Rig
+from rig import CHECKOUT, Rig, rigs_for
 
 from spacebox.host import packages, preflight, settings, tasks
 from spacebox.host.home import Home
@@ -34,7 +34,7 @@ MEMORY_CAP = 8192 * MIB
 TASK_CAP = 16000
 POLL_SECONDS = 0.1
 NO_MIRROR = "http://127.0.0.1:1"
-NO_TESTS = 5  # pytest's exit code
+INTERRUPTED, NO_TESTS = 2, 5  # pytest's exit codes
 RUN_NO_TEST = {"--collect-only", "--co", "--fixtures", "--fixtures-per-test", "--setup-plan"}
 PYTHON = [sys.executable, "-B"]
 SELF = [*PYTHON, __file__]
@@ -148,7 +148,7 @@ def run_as_owner(arguments, scratch, variables, fds=()):
 
 
 def survey(arguments, scratch):
-    """The files that have a selected test for the rig, and whether the host's pytest has anything to do."""
+    """The file of each selected test for the rig, and whether the host's pytest has anything to do."""
     with open(os.memfd_create("survey"), "rb") as answer:
         collect = pytest_command(["--collect-only", "-qq", *arguments])[len(PYTHON) :]
         result = run_as_owner(collect, scratch, share(survey_fd=answer.fileno()), [answer.fileno()])
@@ -175,7 +175,7 @@ def start_on_host(arguments, facts, cgroup, variables):
     )
 
 
-def start_in_rig(task, files, facts, cgroup):
+def prepare_rigs(task, files, facts, cgroup):
     scratch = Path(facts["scratch"])
     run_as_owner(["-m", "compileall", "-q", CHECKOUT / "src"], scratch, {})
     # The rig has no network, and would be slow at this.
@@ -186,41 +186,52 @@ def start_in_rig(task, files, facts, cgroup):
         microvms.make_drives(parts)
     options = [f"--basetemp={scratch}/tests", *(["--color=yes"] if sys.stdout.isatty() else [])]
     argv = pytest_command([*options, *task.arguments["pytest"]])
-    rig = Rig(task, scratch, cgroup)
-    rig.prepare(argv, environment_of(facts) | share(firecracker=True, files=files), facts)
-    rig.start()
-    return rig
+    rigs = [Rig(task, scratch, cgroup, number) for number in range(rigs_for(len(files)))]
+    for number, rig in enumerate(rigs):
+        its_share = share(firecracker=True, files=sorted(set(files)), part=(number, len(rigs)))
+        rig.prepare(argv, environment_of(facts) | its_share, facts)
+    return rigs
 
 
-def wait_for(host, rig):
-    """Either may be None. The rig's output is held back for as long as the host's is coming."""
+def wait_for(host, rigs=()):
+    """Runs the rigs, beside the host's pytest if there is one. Their outputs are shown one after another."""
+    for rig in rigs:
+        rig.start()
     # The host's pytest gets Ctrl-C from the terminal, and reports.
-    signal.signal(signal.SIGINT, (lambda *_: rig.interrupt()) if rig else signal.SIG_IGN)
-    if not rig:
-        return host.wait()
+    signal.signal(signal.SIGINT, lambda *_: [rig.interrupt() for rig in rigs])
+
+    def rest():
+        time.sleep(POLL_SECONDS)
+        for rig in rigs:
+            rig.poll()
+
     while host and host.poll() is None:
-        rig.poll()
-        time.sleep(POLL_SECONDS)
-    say("the tests that need Firecracker run in the rig, an emulated machine")
-    while rig.poll() is None:
+        rest()
+    for number, rig in enumerate(rigs, 1):
+        say(f"tests that need Firecracker run in rig {number} of {len(rigs)}, an emulated machine")
+        while rig.exit_code is None:
+            rig.show()
+            rest()
         rig.show()
-        time.sleep(POLL_SECONDS)
-    rig.show()
-    if host and host.returncode:
-        say("the run on the host, further up, has failed")
-        return host.returncode
-    return rig.exit_code
+    return [*([host.returncode] if host else []), *(rig.exit_code for rig in rigs)]
 
 
 def run(task, scratch, cgroup, rig_cgroup):
     set_up(task, scratch)
     arguments, facts = task.arguments["pytest"], facts_of(task, scratch, cgroup)
     if facts["firecracker"] or RUN_NO_TEST & set(arguments):
-        return wait_for(start_on_host(arguments, facts, cgroup, {}), None)
+        return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
     rig_files, on_host = survey(arguments, scratch)
-    rig = start_in_rig(task, rig_files, facts, rig_cgroup) if rig_files else None
+    rigs = prepare_rigs(task, rig_files, facts, rig_cgroup) if rig_files else []
     host = start_on_host(arguments, facts, cgroup, share(firecracker=False)) if on_host else None
-    return wait_for(host, rig)
+    if host and len(rigs) > 1:  # they would leave it no core, and gVisor crawls then
+        codes = wait_for(host)
+        codes += [] if codes == [INTERRUPTED] else wait_for(None, rigs)
+    else:
+        codes = wait_for(host, rigs)
+    if any(codes[:-1]):
+        say("a run further up has failed")
+    return next(filter(None, codes), 0)
 
 
 def as_root():

@@ -1,4 +1,4 @@
-"""Pytest hooks that share out the selected tests between the host and the rig."""
+"""Pytest hooks that share out the selected tests between the host and the rigs."""
 
 import json
 import os
@@ -27,12 +27,14 @@ def pytest_ignore_collect(collection_path):
 def pytest_collection_modifyitems(config, items):
     if "firecracker" in _SHARE:
         wanted = _SHARE["firecracker"]
-        config.hook.pytest_deselected(items=[item for item in items if _needs_firecracker(item) != wanted])
-        items[:] = [item for item in items if _needs_firecracker(item) == wanted]
+        first, step = _SHARE.get("part", (0, 1))
+        kept = [item for item in items if _needs_firecracker(item) == wanted][first::step]
+        config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+        items[:] = kept
 
 
 def pytest_collection_finish(session):
     if "survey_fd" in _SHARE:
-        files = sorted({str(item.path) for item in session.items if _needs_firecracker(item)})
+        files = [str(item.path) for item in session.items if _needs_firecracker(item)]
         others = not all(map(_needs_firecracker, session.items))
         os.write(_SHARE["survey_fd"], json.dumps({"rig_files": files, "others": others}).encode())
