@@ -162,6 +162,7 @@ def test_doctor_and_serve_name_a_broken_prerequisite_and_its_remedy(new_server):
         assert words in serve.stderr
 
 
+@pytest.mark.slow
 def test_a_runsc_of_the_hosts_own_is_used_and_a_bad_one_is_named(new_server, tmp_path):
     server = new_server(runsc=tmp_path / "runsc")
     refused = server.cli("run", "true")
@@ -206,6 +207,7 @@ def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server)
     assert not server.home.bench.exists()
 
 
+@pytest.mark.slow
 def test_revoking_the_homes_own_key_leads_to_the_way_back(new_server):
     server = new_server().start()
     revoked = server.home.tenant_key.read_text()

@@ -69,8 +69,9 @@ def test_the_clock_is_right_after_a_long_rest(box):
     assert_clock_is_right(box)
 
 
-@pytest.mark.parametrize("cycles", [1] if IN_RIG else [1, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cycles", [1] if IN_RIG else [1, 3])
 @pytest.mark.timeout(600 * PATIENCE)
+@pytest.mark.slow
 def test_a_sandbox_with_many_files_suspends_and_wakes(box, cycles):
     folders = 6 if IN_RIG else 60
     maker = f"import os\nfor d in range({folders}):\n  os.mkdir(str(d))\n"

@@ -166,6 +166,7 @@ def test_descriptors_are_limited(box):
 
 
 @pytest.mark.parametrize("runtime", ON_GVISOR)
+@pytest.mark.slow
 def test_a_breach_that_the_kernel_cannot_survive_fails_that_sandbox_alone(api, small, box):
     neighbour = box.start(["sleep", "1000"])
     command = small.command(

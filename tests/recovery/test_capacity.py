@@ -46,6 +46,7 @@ def small_snapshot_disk(new_server, runtime):
 
 
 @pytest.mark.parametrize("before", [[], ["pause"]], ids=["running", "paused"])
+@pytest.mark.slow
 def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(small_snapshot_disk, runtime, before):
     server = small_snapshot_disk
     box = server.api.create(runtime=runtime)
@@ -78,6 +79,7 @@ def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime)
     assert filler.attempt("wake")["terminal_error_code"] == "capacity_unavailable"
 
 
+@pytest.mark.slow
 def test_two_homes_do_not_disturb_each_other(new_server, server):
     theirs = server.api.create()
     other = new_server().start()

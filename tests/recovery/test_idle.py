@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from harness.waiting import until
 
 
@@ -11,6 +12,7 @@ def deadline(box):
     return datetime.fromisoformat(box.read()["expires_at"])
 
 
+@pytest.mark.slow
 def test_by_default_six_idle_hours_suspend_and_nothing_wakes_by_itself(new_server):
     server = new_server().start()
     box, fresh = server.api.create(), server.api.create()
@@ -37,6 +39,7 @@ def test_idle_timeout_suspends_and_a_command_wakes(api):
     assert "state" not in box.process(sleeper)
 
 
+@pytest.mark.slow
 def test_idle_action_delete_deletes_also_a_suspended_sandbox_and_after_a_crash(new_server):
     server = new_server().start()
     boxes = [server.api.create(idle_timeout="4s", idle_action="delete") for _ in range(2)]

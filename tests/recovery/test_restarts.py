@@ -98,6 +98,7 @@ def test_stopping_the_server_leaves_sandboxes_running(own, runtime):
 
 
 @CRASHES
+@pytest.mark.slow
 def test_a_reader_loses_nothing_across_a_crash_however_fast_the_command_writes(own, runtime, role):
     box = own.api.create(runtime=runtime)
     command = box.command("echo ran >> runs; head -c 60M /dev/zero; echo end")
@@ -127,8 +128,9 @@ def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, 
 
 
 @CRASHES
-@pytest.mark.parametrize("rounds", [1] if IN_RIG else [1, pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [1] if IN_RIG else [1, 4])
 @pytest.mark.timeout(900 * PATIENCE)
+@pytest.mark.slow
 def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, rounds):
     chance = random.Random(f"{role} {rounds}")
 
@@ -235,6 +237,7 @@ def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(new_s
     assert alive()
 
 
+@pytest.mark.slow
 def test_a_suspended_sandbox_wakes_after_the_cache_is_gone_and_the_agent_has_changed(
     new_server, runtime, tmp_path
 ):
