@@ -98,7 +98,7 @@ def test_a_name_that_is_not_allowed_is_refused_recorded_and_never_sent_upstream(
     scene = Scene(default=default)
     assert [scene.ask(name, kind) for kind in ("A", "AAAA", "TXT")] == [(Rcode.REFUSED, [])] * 3
     assert scene.asked == []
-    assert set(scene.events()) == {("lookup", name, None, reason)}
+    assert set(scene.events()) == {("lookup", name, None, each) for each in (reason, "unsupported_query")}
 
 
 @pytest.mark.parametrize(
@@ -260,3 +260,9 @@ def test_queries_over_tcp_are_answered_in_order_however_they_are_cut(size):
 def test_a_query_above_4_kib_ends_the_connection_unread():
     rest = WIRE.ljust(4097, b"\0")
     assert over_tcp([len(rest).to_bytes(2), rest]) == ([], [rest])
+
+
+def test_a_query_that_no_policy_could_allow_is_recorded_as_that():
+    scene = Scene()
+    assert scene.ask("_http._tcp.other.test", "SRV") == (Rcode.REFUSED, [])
+    assert scene.events() == [("lookup", "_http._tcp.other.test", None, "unsupported_query")]

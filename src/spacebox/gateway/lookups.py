@@ -25,6 +25,7 @@ _HEADER_BYTES = 12
 _IDLE_SECONDS = 30
 _REPEAT_SECONDS = 1.0
 _REMEMBERED = 64
+_ADDRESS_TYPES = (dns.rdatatype.A, dns.rdatatype.AAAA)
 
 
 def _name_in(question: dns.rrset.RRset) -> str | None:
@@ -76,15 +77,16 @@ class Lookups:
             times.now(), EventKind.LOOKUP, Reason.DEFAULT_DENY, host=name or str(question.name)[:256]
         )
         verdict = judge_name(self._guest.rules, name) if name else Verdict(Reason.UNSUPPORTED_QUERY)
+        if question.rdclass != dns.rdataclass.IN or question.rdtype not in _ADDRESS_TYPES:
+            # Whatever its name, so that nobody is advised to allow it.
+            self._record(event, Verdict(Reason.UNSUPPORTED_QUERY, dns.rdatatype.to_text(question.rdtype)))
+            return Rcode.NOTIMP if verdict.allowed else Rcode.REFUSED, [], 0
         if name is None or not verdict.allowed:
             self._record(event, verdict)
             return Rcode.REFUSED, [], 0
-        if question.rdclass == dns.rdataclass.IN and question.rdtype == dns.rdatatype.A:
-            return await self._addresses(name, event)
-        if question.rdclass == dns.rdataclass.IN and question.rdtype == dns.rdatatype.AAAA:
+        if question.rdtype == dns.rdatatype.AAAA:
             return Rcode.NOERROR, [], 0
-        self._record(event, Verdict(Reason.UNSUPPORTED_QUERY, dns.rdatatype.to_text(question.rdtype)))
-        return Rcode.NOTIMP, [], 0
+        return await self._addresses(name, event)
 
     async def answer(self, data: bytes) -> bytes | None:
         """No byte of the query goes upstream: the gateway asks its own question."""

@@ -56,12 +56,18 @@ def literal(text: str) -> Address | None:
         return None
 
 
+def _range_of(address: Address, ranges: tuple[Network, ...]) -> Network | None:
+    return next((each for each in ranges if address in each), None)
+
+
+@lru_cache(maxsize=1024)
 def forbidden_range(address: Address) -> Network | None:
-    return next((each for each in _FORBIDDEN if plain(address) in each), None)
+    return _range_of(plain(address), _FORBIDDEN)
 
 
+@lru_cache(maxsize=1024)
 def private_range(address: Address) -> Network | None:
-    return next((each for each in _PRIVATE if plain(address) in each), None)
+    return _range_of(plain(address), _PRIVATE)
 
 
 def reaches_private(candidate: Network) -> bool:
