@@ -14,11 +14,25 @@ from sqlalchemy.sql import visitors
 from spacebox import store
 from spacebox.model.accounts import ApiKey, Organization, Role, Surface, User
 from spacebox.model.commands import CommandSpec, Session
+from spacebox.model.egress.credentials import Provider, Reference
+from spacebox.model.egress.events import Event, EventKind, Reason
+from spacebox.model.egress.policy import Policy
 from spacebox.model.operations import EventType
 from spacebox.model.sandboxes import SandboxFilter
 from spacebox.model.states import Action, State
 from spacebox.model.templates import Image, Release
-from spacebox.store import accounts, expiry, idempotency, operations, sandboxes, schema, sessions, templates
+from spacebox.store import (
+    accounts,
+    credentials,
+    egress_logs,
+    expiry,
+    idempotency,
+    operations,
+    sandboxes,
+    schema,
+    sessions,
+    templates,
+)
 
 DIALECT = postgresql.dialect()
 
@@ -92,6 +106,22 @@ def calls(db, now):
         templates.publish: [templates.SYSTEM, "seed", "", release, now],
         templates.get: ["org", "seed"],
         templates.page: ["org", "", 10],
+        templates.scope: ["org", "seed"],
+        templates.set_policy: [templates.SYSTEM, "seed", Policy(), now],
+        templates.policy: ["org", "seed"],
+        credentials.add: [Reference("ref", "org", "NAME", Provider.LOCAL, now, now), "sealed"],
+        credentials.of_organization: ["org"],
+        credentials.sealed_values: ["org", ["ref"]],
+        credentials.set_value: ["ref", "sealed anew", now],
+        credentials.add_uses: ["sbx", ["ref"]],
+        credentials.users_of: ["ref"],
+        credentials.remove_uses: ["sbx"],
+        credentials.remove: ["ref"],
+        egress_logs.add: ["sbx", "org"],
+        egress_logs.append: ["sbx", "batch", [Event(now, EventKind.LOOKUP, Reason.DEFAULT_DENY)], 1],
+        egress_logs.get: ["sbx"],
+        egress_logs.events: ["sbx", False, 0, 10],
+        egress_logs.close: ["sbx", now],
         sandboxes.get: ["sbx"],
         sandboxes.lock: ["sbx"],
         sandboxes.update: [sandbox, {"state": State.PAUSED}],
