@@ -39,6 +39,7 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
         "runtime": "gvisor",
         "resources": {"vcpu": 2, "memory_mib": None, "disk_mib": None},
         "metadata": metadata,
+        "egress_profiles": [],
         "idle_timeout": "21600s",
         "idle_action": "suspend",
     }
