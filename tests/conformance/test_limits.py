@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness.api import Result, events
-from harness.facts import FIRECRACKER, IN_RIG, NEEDS_FIRECRACKER, PATIENCE, only_on
+from harness.facts import FIRECRACKER, IN_RIG, NEEDS_FIRECRACKER, only_on
 from harness.waiting import until
 
 HOG = "chunks = []\nwhile True: chunks.append(b'x' * 8_000_000)"
@@ -150,7 +150,9 @@ def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(n
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600 * PATIENCE)
+@pytest.mark.timeout(600)
+# Under emulation, a bomb of this size takes longer than a quarter of an hour.
+@pytest.mark.parametrize("runtime", ["gvisor"] if IN_RIG else ["gvisor", FIRECRACKER])
 def test_the_default_shape_survives_a_fork_bomb_at_the_default_limit(box):
     assert box.run("f() { f | f & }; f; sleep 1000").exit["cause"] in ("process_limit", "out_of_memory")
     assert box.sh("echo next") == "next"
