@@ -13,6 +13,7 @@ from spacebox.host.mounts import Mount, mounts
 _MOUNT = Path("/sys/fs/cgroup")
 _V2 = "unified"
 _V1_NEEDS = ("memory", "cpu", "cpuacct", "pids", "freezer")
+_CPUSET = ("cpuset.cpus", "cpuset.mems")
 _V2_NEEDS = ("memory", "cpu", "pids")
 _CPU_PERIOD = 100_000
 _WAIT_SECONDS = 30
@@ -127,8 +128,13 @@ class Cgroup:
                 self.parent._hand_down_controllers()
             _write(switch, " ".join(f"+{name}" for name in lacking))
 
+    def _is_whole(self) -> bool:
+        """On v1 it takes no process until its cpuset is filled, which another thread may be about to do."""
+        names = _CPUSET if "cpuset" in self.folders else ()
+        return self.exists() and all(_read(self._file(name)).strip() for name in names)
+
     def create(self) -> None:
-        if not self.parent.exists():
+        if not self.parent._is_whole():
             self.parent.create()
         if self.v2:
             self.parent._hand_down_controllers()
@@ -136,7 +142,7 @@ class Cgroup:
             with suppress(FileExistsError):
                 os.mkdir(folder)
         if "cpuset" in self.folders:
-            for name in ("cpuset.cpus", "cpuset.mems"):
+            for name in _CPUSET:
                 _write(self._file(name), _read(self.parent._file(name)))
 
     def limit_memory(self, size: int) -> None:
