@@ -61,8 +61,8 @@ def learn(user: User, memory: Memory) -> Findings:
     if "registry" not in settings:
         found.doubts.append("npm does not tell its registry, so npm in a sandbox has none.")
     for key in filter(_REGISTRY_KEY.fullmatch, settings):
-        url = urls.parse(settings[key])
-        if not url or url.has_token:
+        url = urls.parse_for_guest(settings[key])
+        if not url:
             found.doubts.append(
                 f"npm's {key} is not a well-formed URL, or has a token in its path; it is left out."
             )

@@ -101,12 +101,12 @@ def learn(user: User, memory: Memory) -> Findings:
     found = Findings(certificate_paths=[settings["cert"]] if "cert" in settings else [])
 
     def remote(texts: list[str]) -> dict[Url, str]:
-        parsed = {text: urls.parse(text) for text in texts if urls.is_remote(text)}
-        if not all(url and not url.has_token for url in parsed.values()):
+        parsed = {text: urls.parse_for_guest(text) for text in texts if urls.is_remote(text)}
+        if None in parsed.values():
             found.doubts.append(
                 "One of pip's indexes is not a well-formed URL, or has a token in its path; it is left out."
             )
-        return {url: text for text, url in parsed.items() if url and not url.has_token}
+        return {url: text for text, url in parsed.items() if url}
 
     indexes = {}
     if settings.get("no-index", "").lower() not in ("y", "yes", "t", "true", "on", "1"):

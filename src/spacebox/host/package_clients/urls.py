@@ -66,5 +66,11 @@ def parse(text: object) -> Url | None:
     return Url(parts.scheme, Origin(host, port or _PORTS[parts.scheme]), path)
 
 
+def parse_for_guest(text: object) -> Url | None:
+    """None too if its path seems to hold a token."""
+    url = parse(text)
+    return None if url is None or url.has_token else url
+
+
 def origins(texts: list[str]) -> list[Origin]:
     return list(dict.fromkeys(url.origin for url in map(parse, texts) if url))
