@@ -33,6 +33,8 @@ class Refused(Exception):
 class Guest:
     def __init__(self, charter: Charter, outside: Outside, journal: Journal) -> None:
         self.charter = charter
+        self.charters = 1
+        """How many it has had."""
         self.outside = outside
         self.journal = journal
         self.turns = Turns()
@@ -51,6 +53,7 @@ class Guest:
         if charter.authority != self.charter.authority:
             self._issuer = None
         self.charter = charter
+        self.charters += 1
         for review in list(self.reviews):
             review()
 

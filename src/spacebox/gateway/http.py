@@ -19,7 +19,6 @@ from spacebox.model import limits, times
 from spacebox.model.egress import credentials
 from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.model.egress.verdict import Verdict
-from spacebox.wire.gateway import Charter
 from spacebox.wire.racing import within
 
 HANDSHAKE_SECONDS = 60
@@ -84,7 +83,7 @@ class Exchanges:
         self._origin: tuple[Stream, _Peer] | None = None
         self._needles: set[bytes] = set()
         self._references: set[str] = set()
-        self._masked_for: Charter | None = None
+        self._masked_for = 0
         self._status: int | None = None
         self._sent = self._received = 0
 
@@ -157,13 +156,13 @@ class Exchanges:
     def _prepare(self, request: h11.Request) -> Outgoing:
         charter, site = self._guest.charter, self._site
         rules = credentials.rules_at(charter.rules.policy, site.host, site.port) if site.tls else []
-        if charter is not self._masked_for:
+        if self._masked_for != self._guest.charters:
             # A rotated secret's earlier value stays masked. Another secret's does not: next to a secret of
             # the operator's, it could be a guess that shows itself right by being masked.
             references = {binding.reference_id for rule in rules for binding in rule.bindings}
             earlier = self._needles if references == self._references else set()
             self._needles = earlier | messages.needles(rules, charter.secrets)
-            self._masked_for, self._references = charter, references
+            self._masked_for, self._references = self._guest.charters, references
         return messages.prepare(request, site, rules, charter.secrets)
 
     async def _pass_on(self, request: h11.Request, outgoing: Outgoing, origin: _Peer) -> bool:
@@ -202,9 +201,10 @@ class Exchanges:
         }
         with_body = request.method != b"HEAD"
         try:
-            self._prepare(request)  # a refusal needs no origin
+            outgoing = self._prepare(request)  # a refusal needs no origin
             origin = await self._origin_peer()
-            outgoing = self._prepare(request)  # with the rules and secrets of this moment
+            if self._masked_for != self._guest.charters:  # the rules and secrets of this moment count
+                outgoing = self._prepare(request)
             changes["credential_rules"] = outgoing.rule_ids
             whole = await self._pass_on(request, outgoing, origin)
         except Refused as refusal:
