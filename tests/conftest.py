@@ -1,6 +1,7 @@
 """Fixtures. Every test that has a server ends with a check for what it left behind."""
 
 import os
+import shutil
 import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -27,13 +28,6 @@ class Tenant:
 def pytest_runtest_logreport(report):
     if IN_RIG and report.failed:  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)
-
-
-def pytest_sessionfinish(session):
-    """Tells the seal's survey which fixtures are in use, so that it fetches only what they need."""
-    if fd := os.environ.get("SPACEBOX_TEST_FIXTURES_FD"):
-        used = {name for item in getattr(session, "items", ()) for name in item.fixturenames}
-        os.write(int(fd), " ".join(used).encode())
 
 
 @pytest.fixture(scope="session")
@@ -122,6 +116,22 @@ def world(shared_world):
 def node_archive(sealed):
     """A tar of Node and npm, to unpack at a guest's root."""
     return Path(FACTS["node"])
+
+
+@pytest.fixture
+def vite_archive(sealed):
+    """A tar of a project's node_modules with Vite."""
+    return Path(FACTS["vite"])
+
+
+@pytest.fixture
+def chromium(sealed):
+    return shutil.which("chromium")
+
+
+@pytest.fixture
+def nginx(sealed):
+    return FACTS["nginx"]
 
 
 @pytest.fixture

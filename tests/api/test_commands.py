@@ -206,7 +206,7 @@ def test_an_attachment_token_opens_its_own_session_and_nothing_else(server, box,
 def test_a_bad_session_or_last_event_id_is_refused(box):
     command = box.command("true")
     headers = bearer(command["attach"]["token"])
-    for bad in ("x", unknown("sbx_"), unknown("term_")):
+    for bad in ("x", unknown("sbx_")):
         session_refused(box.api.get(f"/v1/sessions/{bad}/events", headers=headers), 400)
     response = box.api.get(f"/v1/sessions/{unknown('proc_')}/events", headers=headers)
     session_refused(response, 404, "not_found")

@@ -92,7 +92,7 @@ def test_a_malformed_id_is_400_and_an_unknown_one_404(api):
 
 def test_a_missing_or_unknown_verb_is_400(api):
     box = failed_box(api)
-    for suffix in ("", ":", ":explode", ":delete", ":PAUSE", ":pause%0A", ":pause:wake", ":checkpoint"):
+    for suffix in ("", ":", ":explode", ":delete", ":PAUSE", ":pause%0A", ":pause:wake"):
         refused(api.post(box.path + suffix, headers=key()), 400)
     for suffix in ("", ":", ":delete"):
         refused(api.post(f"{box.path}/processes/p{suffix}"), 400)
@@ -163,10 +163,8 @@ def test_an_error_does_not_repeat_a_secret(api):
 
 def test_what_space_has_and_spacebox_lacks_is_refused(api):
     path = failed_box(api).path
-    for verb in ("stop", "start", "kill", "resume", "restore", "set_timeout", "rollback"):
-        refused(api.post(f"{path}:{verb}", headers=key()), 400)
-    for tail in ("files:read", "ports", "sessions", "terminal-sessions", "snapshots", "stats"):
+    for tail in ("recovery-commands", "process-execution"):
         for method in ("GET", "POST"):
             refused(api.request(method, f"{path}/{tail}", headers=key()), 404, "not_found")
-    for other in ("/v1/volumes", "/llms.txt", "/openapi-full.json"):
+    for other in ("/llms.txt", "/openapi-full.json"):
         refused(api.get(other), 404, "not_found")

@@ -5,11 +5,14 @@ from urllib.parse import quote
 
 import pytest
 from harness.api import SSE, bearer, key
+from harness.contract import unknown
 from pydantic import ValidationError
 
 from spacebox.api.admin.organizations import CreateApiKey
 from spacebox.api.native.commands import CreateCommand
 from spacebox.api.native.sandboxes import CreateSandbox
+from spacebox.wire import codec
+from spacebox.wire.agent import ChangeReply
 
 TEXTS = ["", " ", "\0", "\n", "-1", "9" * 30, "9" * 5000, "٣", "😀", "%", "a:b", "'\"\\", "=", "pc1_a.b"]
 VALUES = [*TEXTS, None, True, 0, -1, 2**63, -(2**70), 1e308, [], {}, [None], [""], {"": ""}, {"\0": 2**64}]
@@ -57,20 +60,23 @@ def test_no_path_query_or_header_gives_a_500(server, box):
     org = server.operator.get("/admin/api/v1/orgs").json()[0]["id"]
     real = {"sandbox_id": box.id, "process_id": command["process_id"], "session_id": command["session_id"]}
     real |= {"operation_id": box.attempt("wake")["id"], "org_id": org, "name": "seed"}
-    real |= {"user_id": org, "api_key_id": org, "reference_id": org}
+    real |= {"user_id": org, "api_key_id": org, "reference_id": org, "token_id": org}
+    real |= {"snapshot_id": "snap_" + box.id[4:], "port": 8000, "volume": "none"}
     for template, methods in box.api.get("/openapi.json").json()["paths"].items():
         template = template if methods.pop("servers", None) else "/v1" + template
+        endless = template.endswith(("metrics-stream", "lifecycle-events"))
+        usual = real | ({"sandbox_id": unknown("sbx_")} if endless else {})
         token = bearer(command["attach"]["token"]) if "{session_id}" in template else {}
         for method, operation in methods.items():
             for parameter in operation.get("parameters", []):
                 name = parameter["name"]
                 if parameter["in"] == "path":
                     for text in [*(quote(text, safe="") for text in TEXTS), "%ff", "%ed%a0%80"]:
-                        path = template.format(**real | {name: text})
+                        path = template.format(**usual | {name: text})
                         answered(box.api.request(method, path, headers=key() | token))
                 elif parameter["in"] == "query":
                     for text in TEXTS:
-                        answered(box.api.request(method, template.format(**real), params={name: text}))
+                        answered(box.api.request(method, template.format(**usual), params={name: text}))
     names = ("Authorization", "Accept", "Content-Type", "Idempotency-Key", "Last-Event-ID", "Prefer")
     for name in (*names, "x-request-id", "Sec-WebSocket-Protocol"):
         for value in HEADERS:
@@ -89,3 +95,14 @@ def test_a_body_full_of_mistakes_costs_no_more_than_one_with_a_few(shape):
     with pytest.raises(ValidationError) as raised:
         shape.model_validate(body)
     assert raised.value.error_count() < 10
+
+
+def test_a_guests_list_full_of_mistakes_costs_no_more_than_one_with_a_few():
+    with pytest.raises(ValueError, match="required") as raised:
+        codec.decode(list[ChangeReply], json.dumps([{}] * 1000))
+    assert raised.value.__context__.error_count() < 10
+
+
+def test_a_large_body_of_many_small_values_is_refused_before_it_is_parsed(box):
+    response = box.api.post(f"{box.path}/files:write", json={"x": [{}] * 1_000_000}, headers=key())
+    assert (response.status_code, "commas and brackets" in response.text) == (400, True)

@@ -28,6 +28,7 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
     assert "hunter2" not in str(sandbox)
     created, updated, expires = (moment(sandbox.pop(f"{n}_at")) for n in ("created", "updated", "expires"))
     assert created <= updated <= expires - timedelta(hours=6)
+    assert sandbox.pop("auto_lifecycle")
     assert sandbox.pop("template_digest").startswith("sha256:")
     assert all(set(c) == {"condition_type", "status", "reason", "message"} for c in sandbox.pop("conditions"))
     assert sandbox == {
@@ -42,6 +43,11 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
         "egress_profiles": [],
         "idle_timeout": "21600s",
         "idle_action": "suspend",
+        "max_lifetime": None,
+        "suspended_retention": None,
+        "checkpoint_every": None,
+        "volume_mounts": [],
+        "forked_from": None,
     }
     assert sandbox["metadata"]["live"] is True
     assert box.sh("echo $KEY") == "hunter2"
@@ -116,10 +122,7 @@ def test_the_two_forms_of_idle_policy_do_not_mix(api):
 
 
 def test_a_policy_that_would_not_be_enforced_is_refused(api):
-    for field, value in (
-        ("auto_lifecycle", {"wake": {"on": ["command"]}}),
-        ("volume_mounts", [{"type": "ebs"}]),
-    ):
+    for field, value in (("volume_mounts", [{"type": "ebs"}]),):
         assert refused(post_sandbox(api, **{field: value}), 400) == {"field": field}
 
 
@@ -148,6 +151,7 @@ def test_a_page_has_at_most_1000(api):
     assert [len(page) for page in pages(api, "/v1/sandboxes", limit=65535)] == [1000, 1]
 
 
+@pytest.mark.slow
 def test_a_page_stops_at_8_mib(api):
     metadata = {f"k{n}": "\x01" * 1024 for n in range(15)}  # six bytes of JSON each
     for _ in range(95):

@@ -86,6 +86,7 @@ def test_with_no_reader_the_last_16_mib_are_kept_and_the_gap_is_flagged(box):
     assert result.exit["output_truncated"] is True
 
 
+@pytest.mark.slow
 def test_the_sandbox_wide_cap_drops_the_oldest_finished_output_first(box):
     commands = [box.command("head -c 15M /dev/zero") for _ in range(6)]
     for command in commands:
@@ -202,6 +203,7 @@ def test_a_command_that_cannot_start_is_a_clear_error_every_time(box):
                 assert words in response.json()["error"]["message"]
 
 
+@pytest.mark.slow
 def test_many_commands_at_once_each_get_their_own_output(box):
     with ThreadPoolExecutor(30) as threads:
         results = list(threads.map(lambda n: box.run(f"echo {n}; exit {n}"), range(120)))

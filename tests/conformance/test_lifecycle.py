@@ -110,6 +110,7 @@ def held_namespaces():
     return links
 
 
+@pytest.mark.slow
 def test_many_sandboxes_run_at_once(api, runtime):
     count = 4 if IN_RIG else 50
     with ThreadPoolExecutor(count) as threads:

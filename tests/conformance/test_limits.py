@@ -80,6 +80,7 @@ def test_shared_memory_has_a_size(small):
 
 
 @on_cgroup_v2_too
+@pytest.mark.slow
 def test_a_full_disk_fails_the_write_and_the_sandbox_carries_on(small):
     for _ in range(2):
         result = small.run("head -c 200M /dev/urandom > /tmp/fill")
@@ -94,6 +95,7 @@ def test_the_volume_slot_gives_root_no_room_on_the_host(small):
     assert small.run("head -c 10M /dev/zero > /volumes/fill", user="root").code != 0
 
 
+@pytest.mark.slow
 def test_disk_is_not_memory(api, runtime):
     box = api.create(runtime=runtime, resources={"memory_mib": 128, "disk_mib": 1500})
     mib = 400 if IN_RIG else 1200
@@ -117,6 +119,7 @@ def narrow(shared_server, runtime):
 
 
 @on_cgroup_v2_too
+@pytest.mark.slow
 def test_a_loop_that_starts_processes_is_ended_at_the_limit(narrow):
     assert narrow.run("while :; do sleep 1000 & done").exit["cause"] == "process_limit"
     until(lambda: int(narrow.sh("ps -u user | wc -l")) < 10)
@@ -139,6 +142,7 @@ def test_a_fork_bomb_ends_only_that_command(narrow, bomb):
     assert "state" not in box.process(bystander)
 
 
+@pytest.mark.slow
 def test_a_fork_bomb_left_in_the_background_does_not_keep_the_next_command_out(narrow):
     def is_clear():
         with narrow.attach_raw(narrow.command("sleep 2; ps -u user | wc -l")) as response:

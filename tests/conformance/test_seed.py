@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from harness.api import Result, read_until
 from harness.facts import only_on
 
@@ -26,6 +27,7 @@ def test_the_tools_are_there_and_quiet(box):
     assert (result.code, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_plain_pip_install_and_venv_work_for_the_user(box):
     box.python(MAKE_WHEEL)
     assert box.sh("pip install -q demo-*.whl && demo && bash -lc demo").splitlines() == ["demo works"] * 2

@@ -268,6 +268,7 @@ def test_an_attach_that_cannot_be_served_says_why(box):
     assert refusal(command) == "route_state_invalid"
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_closes_with_1012(new_server):
     server = new_server().start()
     box = server.api.create()

@@ -81,7 +81,7 @@ def test_a_bad_policy_names_its_field_and_changes_nothing(api, under):
     created = api.post("/v1/sandboxes", json={"template": "seed", "network_policy": bad}, headers=key())
     for response in (created, box.try_policy(bad)):
         assert (response.status_code, "egress.allow[1].domain" in response.text) == (400, True)
-    for body in ({}, {"network_policy": {"mode": "set"}}, {"metadata": {}}):
+    for body in ({}, {"network_policy": {"mode": "set"}}, {"template": "seed"}):
         assert api.patch(box.path, json=body, headers=key()).status_code == 400
     assert statuses(box, *BOTH) == [200, 0]
 

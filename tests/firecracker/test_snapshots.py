@@ -5,7 +5,9 @@ import platform
 import time
 from pathlib import Path
 
+from harness.api import key
 from harness.facts import NEEDS_FIRECRACKER, PATIENCE
+from harness.waiting import until
 
 from spacebox.model.limits import MIB
 from spacebox.worker import disks
@@ -93,8 +95,22 @@ def test_a_snapshot_without_all_its_memory_is_refused_and_boots_on_a_full_disk(s
     (memory,) = server.home.snapshots.glob("*/memory")
     with memory.open("r+b") as file:
         file.truncate(MIB)
-    assert "memory file has the wrong size" in box.attempt("wake")["terminal_error"]["message"]
+    assert "its file memory is damaged" in box.attempt("wake")["terminal_error"]["message"]
     memory.unlink()
     assert "its file memory is gone" in box.attempt("wake")["terminal_error"]["message"]
     box.act("boot")
     assert box.sh("cat note; rm fill; echo more > more; cat more").split() == ["kept", "more"]
+
+
+def test_a_writer_whose_wake_broke_off_is_not_restored_over_its_changed_volume(new_server):
+    server = new_server(runtimes="firecracker").start()
+    server.api.post("/v1/volumes", json={"name": "data", "size_mib": 16}, headers=key()).raise_for_status()
+    box = server.api.create(volume_mounts=[{"volume": "data"}], restore_hook=["sleep", "20"])
+    box.sh("echo kept > /volumes/data/file; sync")
+    box.act("suspend")
+    accepted = box.submit("wake")
+    until(lambda: list(server.home.snapshots.glob("*/spent")))
+    server.crash("worker")
+    assert server.api.finish(accepted)["terminal_error"]["reason"] == "snapshot_not_restorable"
+    box.act("boot")
+    assert box.sh("cat /volumes/data/file") == "kept"

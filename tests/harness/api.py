@@ -108,13 +108,37 @@ class Box:
     def state(self):
         return self.read()["state"]
 
-    def submit(self, action):
+    def submit(self, action, **body):
         if action == "delete":
             return self.api.delete(self.path, headers=key())
-        return self.api.post(f"{self.path}:{action}", headers=key())
+        return self.api.post(f"{self.path}:{action}", json=body or None, headers=key())
 
-    def attempt(self, action):
-        return self.api.finish(self.submit(action))
+    def attempt(self, action, **body):
+        return self.api.finish(self.submit(action, **body))
+
+    def result(self, action, **body):
+        operation = self.attempt(action, **body)
+        assert operation["state"] == "succeeded", operation
+        return operation["result"]
+
+    def checkpoint(self, **body):
+        return self.result("checkpoint", **body)["controller_response"]["snapshot_id"]
+
+    def fork(self, count=1):
+        results = self.result("fork", count=count)["results"]
+        assert all("sandbox_id" in each for each in results), results
+        return [Box(self.api, each["sandbox_id"]) for each in results]
+
+    def snapshots(self):
+        return self.api.get(f"{self.path}/snapshots").raise_for_status().json()["data"]
+
+    def patch(self, **body):
+        return self.api.patch(self.path, json=body, headers=key())
+
+    def session(self, kind, **body):
+        response = self.api.post(f"{self.path}/{kind}-sessions", json=body, headers=key())
+        assert response.status_code == 201, response.text
+        return response.json()
 
     def act(self, *actions):
         for action in actions:

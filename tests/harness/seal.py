@@ -16,7 +16,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-import node_parts
+import parts
 import rig_parts
 from rig import CHECKOUT, Rig, rigs_for
 
@@ -151,18 +151,16 @@ def run_as_owner(arguments, scratch, variables, fds=()):
 
 def survey(arguments, scratch):
     """The file of each selected test for the rig, whether the host's pytest has any, and their fixtures."""
-    with open(os.memfd_create("survey"), "rb") as answer, open(os.memfd_create("fixtures"), "rb") as used:
+    with open(os.memfd_create("survey"), "rb") as answer:
         collect = pytest_command(["--collect-only", "-qq", *arguments])[len(PYTHON) :]
-        variables = share(survey_fd=answer.fileno()) | {"SPACEBOX_TEST_FIXTURES_FD": str(used.fileno())}
-        result = run_as_owner(collect, scratch, variables, [answer.fileno(), used.fileno()])
+        result = run_as_owner(collect, scratch, share(survey_fd=answer.fileno()), [answer.fileno()])
         answer.seek(0)
-        used.seek(0)
-        found, fixtures = answer.read(), used.read().decode().split()
+        found = answer.read()
     if result.returncode not in (0, NO_TESTS):
         say(f"the tests cannot be collected:\n{(result.stdout + result.stderr).decode(errors='replace')}")
         sys.exit(result.returncode)
-    found = json.loads(found) if found else {"rig_files": []}  # as after --help
-    return found["rig_files"], not found["rig_files"] or found["others"], fixtures
+    found = json.loads(found) if found else {"rig_files": [], "fixtures": []}  # as after --help
+    return found["rig_files"], not found["rig_files"] or found["others"], found["fixtures"]
 
 
 def start_on_host(arguments, facts, cgroup, variables):
@@ -186,8 +184,8 @@ def prepare_rigs(task, files, facts, cgroup):
     base = replace(task, settings=replace(task.settings, home=scratch / "base"))
     packages.install(packages.missing(rig_parts.HOST_PACKAGES), Home(task.settings.home), task.owner)
     with setup.turn(base):
-        microvms.install_kernel(parts := Parts(base))
-        microvms.make_drives(parts)
+        microvms.install_kernel(installed := Parts(base))
+        microvms.make_drives(installed)
     options = [f"--basetemp={scratch}/tests", *(["--color=yes"] if sys.stdout.isatty() else [])]
     argv = pytest_command([*options, *task.arguments["pytest"]])
     rigs = [Rig(task, scratch, cgroup, number) for number in range(rigs_for(len(files)))]
@@ -226,8 +224,7 @@ def run(task, scratch, cgroup, rig_cgroup):
     if RUN_NO_TEST & set(arguments):
         return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
     rig_files, on_host, fixtures = survey(arguments, scratch)
-    if "node_archive" in fixtures:
-        facts["node"] = str(node_parts.obtain(task))
+    facts |= parts.obtain(task, fixtures, scratch)
     if facts["firecracker"]:
         return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
     rigs = prepare_rigs(task, rig_files, facts, rig_cgroup) if rig_files else []

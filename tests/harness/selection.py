@@ -37,4 +37,8 @@ def pytest_collection_finish(session):
     if "survey_fd" in _SHARE:
         files = [str(item.path) for item in session.items if _needs_firecracker(item)]
         others = not all(map(_needs_firecracker, session.items))
-        os.write(_SHARE["survey_fd"], json.dumps({"rig_files": files, "others": others}).encode())
+        fixtures = sorted({name for item in session.items for name in item.fixturenames})
+        os.write(
+            _SHARE["survey_fd"],
+            json.dumps({"rig_files": files, "others": others, "fixtures": fixtures}).encode(),
+        )

@@ -58,8 +58,17 @@ class Server:
         if set_up:
             self.home.worker.mkdir(0o700, parents=True, exist_ok=True)
             base = Home(Path(FACTS["scratch"]) / "base")
+            same_disk = base.root.stat().st_dev == self.home.worker.stat().st_dev
             subprocess.run(
-                ["cp", "-al", base.layers, base.programs, base.drives, self.home.worker], check=True
+                [
+                    "cp",
+                    "-al" if same_disk else "-a",
+                    base.layers,
+                    base.programs,
+                    base.drives,
+                    self.home.worker,
+                ],
+                check=True,
             )
             subprocess.run(["cp", base.installed, self.home.worker], check=True)
 
@@ -101,7 +110,10 @@ class Server:
         assert line, self.log.read_text()
         ready = json.loads(line)
         self.api_url, self.data_plane_url = ready["api_url"], ready["data_plane_url"]
-        self.settings |= {"listen": self.api_url[7:], "data_plane_listen": self.data_plane_url[7:]}
+        self.settings |= {
+            "listen": self.api_url.partition("//")[2],
+            "data_plane_listen": self.data_plane_url.partition("//")[2],
+        }
         self.api = self.api or self.client(self.home.tenant_key.read_text().strip())
         self.operator = self.operator or self.client(self.home.operator_key.read_text().strip())
         return self
@@ -152,7 +164,9 @@ class Server:
         """Every file, mount, cgroup and process that sandboxes of this home have on the host."""
         home = self.home
         found = [
-            str(path) for root in (home.instances, home.snapshots, home.trials) for path in root.glob("*")
+            str(path)
+            for root in (home.instances, home.snapshots, home.volumes, home.trials)
+            for path in root.glob("*")
         ]
         found += [
             f"mount {m.point}" for m in mounts() if m.point.is_relative_to(home.root) and m.point != home.root
@@ -171,8 +185,14 @@ class Server:
             for accepted in [Box(api, sandbox["id"]).submit("delete") for sandbox in found]:
                 if accepted.status_code != 404:
                     assert api.finish(accepted)["state"] == "succeeded"
+        for kind in ("snapshots", "volumes"):
+            for each in api.get(f"/v1/{kind}").json()["data"]:
+                assert api.delete(f"/v1/{kind}/{each['id']}").status_code == 204
 
     def check_clean(self):
+        if self.process and self.process.poll() is None:  # snapshots are collected in the background
+            with suppress(AssertionError):
+                until(lambda: not any(self.home.snapshots.glob("*")), 5)
         assert self.leftovers() == []
         assert "Traceback" not in (log := self.log.read_text() if self.log.exists() else ""), log
 

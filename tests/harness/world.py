@@ -84,10 +84,6 @@ class Namespace:
         os.close(self._fd)
 
 
-def _ip(*lines):
-    subprocess.run(["ip", "-batch", "-"], input="\n".join(lines) + "\n", text=True, check=True)
-
-
 class World:
     """`connections`, `requests`, `proxied` and `resolver.queries` say what has reached it."""
 
@@ -115,20 +111,20 @@ class World:
 
     def _join(self, near, far, far_link):
         """Only the world's ranges are routed, so all else stays unreachable at once."""
-        _ip(
+        network.ip(
             f"link add {LINK} type veth peer name {far_link} netns {self._namespace.path}",
             f"addr add {near}/30 dev {LINK}",
             f"link set {LINK} up",
             *(f"route add {each} via {far}" for each in (PUBLIC, PRIVATE)),
         )
         with self._namespace.entered():
-            _ip(f"addr add {far}/30 dev {far_link}", f"link set {far_link} up")
+            network.ip(f"addr add {far}/30 dev {far_link}", f"link set {far_link} up")
 
     def start(self):
         self._join(HOST, "198.51.100.2", "host0")
-        self._stack.callback(_ip, f"link delete {LINK}")
+        self._stack.callback(network.ip, f"link delete {LINK}")
         with self._namespace.entered():
-            _ip("link set lo up", *(f"route add local {each} dev lo" for each in (PUBLIC, PRIVATE)))
+            network.ip("link set lo up", *(f"route add local {each} dev lo" for each in (PUBLIC, PRIVATE)))
             # A thread starts in the namespace of the one that starts it.
             for port in (*HTTP_PORTS, *HTTPS_PORTS):
                 self._listen(port, Origin, tls=port in HTTPS_PORTS)
@@ -182,12 +178,12 @@ class World:
         namespace = Namespace()
         try:
             with namespace.entered():
-                _ip("link set lo up")
+                network.ip("link set lo up")
                 self._join("198.51.100.5", "198.51.100.6", "host1")
                 try:
                     yield
                 finally:
-                    _ip(f"link delete {LINK}")
+                    network.ip(f"link delete {LINK}")
         finally:
             namespace.close()
 

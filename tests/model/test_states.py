@@ -5,24 +5,32 @@ import pytest
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.states import AT_REST, COMING_UP, GOAL, GONE, Action, State, step
 
-# "=" leaves nothing to do, and "-" is a refusal.
-TABLE = """
-            create    pause    suspend     wake       boot      delete    update
-creating    starting  -        -           -          -         deleting  =
-starting    starting  -        -           -          starting  deleting  =
-running     =         pausing  suspending  =          =         deleting  running
-pausing     -         pausing  -           -          -         deleting  =
-paused      -         =        suspending  resuming   -         deleting  paused
-resuming    -         -        -           resuming   -         deleting  =
-suspending  -         -        suspending  -          -         deleting  =
-suspended   -         -        =           restoring  starting  deleting  =
-restoring   -         -        -           restoring  -         deleting  =
-failed      -         -        -           -          starting  deleting  =
-deleting    -         -        -           -          -         deleting  =
-deleted     -         -        -           -          -         =         =
-"""
-ACTIONS, *ROWS = (line.split() for line in TABLE.strip().splitlines())
-CELLS = {(action, row[0]): cell for row in ROWS for action, cell in zip(ACTIONS, row[1:], strict=True)}
+# By action: the state that it passes through from each state, where "=" leaves nothing to do. From any other
+# state it is refused.
+STAYS = "running:running paused:paused suspended:suspended stopped:stopped"
+ENDS = "running:stopping paused:stopping stopping:stopping suspended:restoring restoring:restoring stopped:="
+TABLE = {
+    "create": "creating:starting starting:starting running:=",
+    "pause": "running:pausing pausing:pausing paused:=",
+    "suspend": "running:suspending paused:suspending suspending:suspending suspended:=",
+    "wake": "paused:resuming resuming:resuming suspended:restoring restoring:restoring running:=",
+    "resume": "paused:resuming resuming:resuming running:=",
+    "restore": "suspended:restoring restoring:restoring running:=",
+    "stop": ENDS,
+    "kill": ENDS,
+    "start": "stopped:starting failed:starting starting:starting running:=",
+    "boot": "suspended:starting stopped:starting failed:starting starting:starting running:=",
+    "delete": " ".join(f"{state}:deleting" for state in State) + " deleted:=",
+    "update": " ".join(f"{state}:=" for state in State) + " running:running paused:paused",
+    "enable_snapshots": " ".join(f"{state}:=" for state in State),
+    "disable_snapshots": " ".join(f"{state}:=" for state in State),
+    "checkpoint": STAYS,
+    "fork": STAYS,
+    "rollback": f"{STAYS} failed:failed",
+}
+CELLS = {
+    (action, pair.split(":")[0]): pair.split(":")[1] for action, row in TABLE.items() for pair in row.split()
+}
 
 
 @pytest.mark.parametrize("state", State)
@@ -33,15 +41,14 @@ def test_an_action_passes_through_its_state_or_does_nothing_or_conflicts(action,
     except SpaceError as error:
         assert (error.code, error.status, error.retryable) == (Code.CONFLICT, 409, False)
         outcome = "-"
-    assert outcome == CELLS[action, state]
+    assert outcome == CELLS.get((action, state), "-")
 
 
 def test_an_interrupted_action_carries_on_and_a_finished_one_is_a_no_op():
     under_way = {(Action(action), State(cell)) for (action, _), cell in CELLS.items() if cell not in "=-"}
-    assert {action for action, _ in under_way} == set(Action)
     for action, state in under_way:
         assert step(action, state, "sbx_1") is state
-    for action in set(Action) - {Action.UPDATE}:  # which has no goal
+    for action in GOAL:
         assert step(action, GOAL[action], "sbx_1") is None
 
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness.api import key
 from harness.waiting import until
 
 
@@ -70,11 +71,14 @@ def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime)
     server.settings["min_free_disk_mib"] = 1
     server.start()
     filler, quiet = server.api.create(runtime=runtime), server.api.create(runtime=runtime)
+    server.api.post("/v1/volumes", json={"name": "data", "size_mib": 512}, headers=key()).raise_for_status()
+    writer = server.api.create(runtime=runtime, volume_mounts=[{"volume": "data"}])
     server.stop()
     server.settings["min_free_disk_mib"] = 4 * free_mib  # the same as a disk that has become nearly full
     server.start()
     filler.start("while :; do head -c 4M /dev/urandom >> data; sync; sleep 0.1; done")
-    until(lambda: filler.state == "paused")
+    writer.start("while :; do head -c 4M /dev/urandom >> /volumes/data/file; sync; sleep 0.1; done")
+    until(lambda: (filler.state, writer.state) == ("paused", "paused"))
     assert quiet.sh("echo fine") == "fine"
     assert filler.attempt("wake")["terminal_error_code"] == "capacity_unavailable"
 

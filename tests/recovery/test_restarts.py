@@ -168,6 +168,7 @@ def is_being_saved(server):
         return on_gvisor or any(f.stat().st_size for f in server.home.instances.glob("*/*/*/root/state.new"))
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_in_the_middle_of_a_long_save_is_followed_up(own, runtime):
     box = own.api.create(runtime=runtime)
     alive = keeper(box)

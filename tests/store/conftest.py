@@ -30,5 +30,5 @@ def db(empty, now):
     accounts.add_organization(empty, Organization("org", "default", now))
     accounts.add_user(empty, User("user", "org", "ada@local", Role.ADMIN, False, None, now))
     spec = SandboxSpec("seed", None, "etl", {}, {"job": 17, "nightly": True}, Resources(), None)
-    sandboxes.add(empty, Sandbox("sbx", "org", spec, State.RUNNING, now, now, idle_deadline=now))
+    sandboxes.add(empty, Sandbox("sbx", "org", spec, State.RUNNING, now, now, due_at=now))
     return empty

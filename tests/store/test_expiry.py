@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
-from spacebox.model.commands import CommandSpec, Session
+from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import EventType
+from spacebox.model.sessions import Session
 from spacebox.model.states import Action
 from spacebox.store import accounts, expiry, idempotency, operations, schema, sessions
 

@@ -9,6 +9,7 @@ from alembic import command
 from spacebox.model.egress.documents import read_policy
 from spacebox.model.egress.events import Event, EventKind, Reason, Recorded
 from spacebox.model.egress.policy import Egress, Policy
+from spacebox.model.idle import short_form
 from spacebox.store import egress_logs, operations, sandboxes, templates, upgrade
 
 TIMES = {"created_at": 1_000_000, "updated_at": 2_000_000}
@@ -37,6 +38,13 @@ def upgraded(empty):
     for table, row in ROWS_AT_0001:
         marks = ", ".join("?" * len(row))
         empty.exec_driver_sql(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", tuple(row.values()))
+    idle = {"idle": {"seconds": 60, "action": "suspend", "wakes": True}, "resources": RESOURCES}
+    shape = {"runtime": "gvisor", "size": {"vcpu": 1, "memory_mib": 256, "disk_mib": 1}}
+    empty.exec_driver_sql(
+        "INSERT INTO sandboxes (id, org_id, state, generation, spec, shape, idle_deadline,"
+        " created_at, updated_at) VALUES ('idle', 'org', 'running', 1, ?, ?, 90000000, 0, 0)",
+        (json.dumps(SPEC | idle), json.dumps(shape)),
+    )
     upgrade.to_latest(empty)
     return empty
 
@@ -68,3 +76,9 @@ def test_an_earlier_sandbox_gets_an_empty_record_in_its_organization(upgraded, n
     event = Event(now, EventKind.LOOKUP, Reason.DEFAULT_DENY)
     egress_logs.append(upgraded, "a", "first", [event], 0)
     assert egress_logs.events(upgraded, "a", None, 0, 10) == [Recorded(1, event)]
+
+
+def test_an_earlier_idle_policy_keeps_its_meaning_and_its_deadline(upgraded):
+    sandbox, deadline = sandboxes.get(upgraded, "idle"), datetime.fromtimestamp(90, UTC)
+    assert (sandbox.spec.idle, sandbox.memory_mib) == (short_form("60s", None), 256)
+    assert sandbox.idle_deadline == sandbox.due_at == deadline

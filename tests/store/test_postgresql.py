@@ -12,26 +12,37 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from sqlalchemy.sql import visitors
 
 from spacebox import store
-from spacebox.model.accounts import ApiKey, Organization, Role, Surface, User
-from spacebox.model.commands import CommandSpec, Session
+from spacebox.model.accounts import ApiKey, Organization, Role, ScopedToken, Surface, User
+from spacebox.model.commands import CommandSpec
 from spacebox.model.egress.credentials import Provider, Reference
 from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.model.egress.policy import Policy
-from spacebox.model.operations import EventType
+from spacebox.model.operations import EventType, Outcome
+from spacebox.model.ports import Exposure, Place
+from spacebox.model.quotas import Quotas
 from spacebox.model.sandboxes import SandboxFilter
+from spacebox.model.sessions import Kind, Session
+from spacebox.model.shapes import RuntimeName, Shape, Size
+from spacebox.model.snapshots import Origin, Retention, Snapshot
 from spacebox.model.states import Action, State
 from spacebox.model.templates import Image, Release
+from spacebox.model.volumes import Mount, Volume
 from spacebox.store import (
     accounts,
     credentials,
     egress_logs,
     expiry,
+    exposures,
     idempotency,
     operations,
+    quotas,
     sandboxes,
     schema,
+    scoped_tokens,
     sessions,
+    snapshots,
     templates,
+    volumes,
 )
 
 DIALECT = postgresql.dialect()
@@ -68,6 +79,7 @@ def calls(db, now):
     session = Session("proc", "org", "sbx", CommandSpec(("true",), {}), "hash", now, now, now, now)
     key = idempotency.Key.of("org", "create", "key")
     release = Release(Image(("sha256:aa",), "user", {}), "x86_64", 1, now, {})
+    origin = Origin(sandbox.spec, release.image, Shape(RuntimeName.GVISOR, Size(1, 128, 1)))
     return {
         accounts.add_organization: [Organization("other", "other", now)],
         accounts.get_organization: ["org"],
@@ -107,7 +119,8 @@ def calls(db, now):
         templates.get: ["org", "seed"],
         templates.page: ["org", "", 10],
         templates.scope: ["org", "seed"],
-        templates.set_policy: [templates.SYSTEM, "seed", Policy(), now],
+        templates.update: [templates.SYSTEM, "seed", now, {"network_policy": Policy()}],
+        templates.restore_hook: ["org", "seed"],
         templates.policy: ["org", "seed"],
         credentials.add: [Reference("ref", "org", "NAME", Provider.LOCAL, now, now), "sealed"],
         credentials.of_organization: ["org"],
@@ -128,8 +141,41 @@ def calls(db, now):
         sandboxes.newest_first: ["org", SandboxFilter(("paused",), (("job", "17"),)), (now, "z"), 10],
         sandboxes.any_in: ["org"],
         sandboxes.ids_in: [{State.PAUSED}],
-        sandboxes.idle_since: [now, 10],
-        sandboxes.next_idle_deadline: [],
+        sandboxes.due: [now, 10],
+        sandboxes.next_due: [],
+        sandboxes.count_queued: ["org"],
+        sandboxes.relabel: [sandbox],
+        idempotency.forget: [key],
+        operations.note: [operation, Outcome()],
+        operations.all_open: ["sbx"],
+        operations.of_sandbox: ["sbx", now],
+        sessions.newest_first: ["sbx", [Kind.PROCESS], (now, "z"), now, 10],
+        exposures.put: [Exposure("sbx", 80, False, True, now, now)],
+        exposures.get: [Place("sbx", 80)],
+        exposures.of_sandbox: ["sbx"],
+        scoped_tokens.add: [ScopedToken("token", "sbx", (), "hash", "issuer", now, now)],
+        scoped_tokens.by_hash: ["hash", now],
+        scoped_tokens.of_sandbox: ["sbx", now],
+        scoped_tokens.remove: ["sbx", "token"],
+        snapshots.add: [Snapshot("snap", "org", "sbx", None, Retention.SANDBOX, True, origin, now)],
+        snapshots.get: ["snap"],
+        snapshots.newest_first: ["org", "sbx", "z", 10],
+        snapshots.mark_ready: ["snap", 1],
+        snapshots.unlist: [["snap"]],
+        snapshots.unlist_of_sandbox: ["sbx"],
+        snapshots.all_ids: [],
+        snapshots.remove_unused: [],
+        volumes.add: [Volume("vol", "org", "data", 16, RuntimeName.GVISOR, now)],
+        volumes.find: ["org", "data"],
+        volumes.of_organization: ["org"],
+        volumes.update: ["vol", {"ready": True}],
+        volumes.add_use: ["sbx", Mount("vol", "data", "/data", True)],
+        volumes.users: ["vol", 10],
+        volumes.all_ids: [],
+        volumes.remove: ["vol"],
+        quotas.put: ["org", Quotas(1)],
+        quotas.lock: ["org"],
+        quotas.usage: ["org"],
         sandboxes.remove: ["sbx"],
         sandboxes.add: [sandbox],
         expiry.sweep: [now],
@@ -151,4 +197,6 @@ def test_every_query_compiles_and_uses_no_raw_sql(db, now):
         if inspect.isgenerator(result := query(db, *arguments, **changes)):
             list(result)
         assert sent, query
-        assert ("FOR UPDATE" in sent[0]) == (query is sandboxes.lock)
+        assert ("FOR UPDATE" in sent[0]) == (
+            query in (sandboxes.lock, quotas.lock, snapshots.get, volumes.find)
+        )

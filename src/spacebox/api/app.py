@@ -10,7 +10,22 @@ import spacebox
 from spacebox.api import openapi
 from spacebox.api.admin import auth, organizations
 from spacebox.api.gate import Gate
-from spacebox.api.native import commands, credentials, egress, operations, sandboxes, templates
+from spacebox.api.native import (
+    commands,
+    credentials,
+    egress,
+    files,
+    operations,
+    ports,
+    sandboxes,
+    sessions,
+    snapshots,
+    templates,
+    tokens,
+    transfers,
+    usage,
+    volumes,
+)
 from spacebox.control.service import Control
 from spacebox.dataplane import routes as dataplane
 from spacebox.model.errors import Code, SpaceError, not_found
@@ -37,7 +52,15 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         commands,
         dataplane,
         operations,
+        snapshots,  # before the route of unknown actions
         sandboxes,
+        files,
+        transfers,
+        sessions,
+        ports,
+        tokens,
+        usage,
+        volumes,
         egress,
         credentials,
         templates,

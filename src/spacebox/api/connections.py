@@ -2,10 +2,19 @@
 
 import asyncio
 import resource
+import socket
+import ssl
+from collections.abc import Callable, Sized
+from contextlib import suppress
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from spacebox.model import limits
+
+
+def _most_connections() -> int:
+    """The other half is for the store, the worker and the guests."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
 
 
 class LimitedProtocol(H11Protocol):
@@ -13,8 +22,7 @@ class LimitedProtocol(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # The other half is for the store, the worker and the guests.
-        if len(self.connections) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+        if len(self.connections) > _most_connections():
             transport.abort()
         self._expect_head()
 
@@ -37,3 +45,35 @@ class LimitedProtocol(H11Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._got_head()
         super().connection_lost(exc)
+
+
+class TlsDoor:
+    """Holds handshakes to the same two limits. A protocol hears of a connection only after its handshake."""
+
+    def __init__(
+        self, tls: ssl.SSLContext, protocol: Callable[[], asyncio.Protocol], connections: Sized
+    ) -> None:
+        self._tls = tls
+        self._protocol = protocol
+        self._connections = connections
+        self._handshakes: set[asyncio.Task[None]] = set()
+
+    async def _shake_hands(self, client: socket.socket) -> None:
+        with suppress(OSError):
+            await asyncio.get_running_loop().connect_accepted_socket(
+                self._protocol, client, ssl=self._tls, ssl_handshake_timeout=limits.HEAD_SECONDS
+            )
+
+    async def serve(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        while True:
+            try:
+                client, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError:  # as when descriptors have run out
+                await asyncio.sleep(0.1)
+                continue
+            if len(self._connections) + len(self._handshakes) >= _most_connections():
+                client.close()
+            else:
+                self._handshakes.add(task := asyncio.create_task(self._shake_hands(client)))
+                task.add_done_callback(self._handshakes.discard)

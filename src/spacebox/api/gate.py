@@ -1,28 +1,31 @@
-"""What happens to every request before routing: its id, its token, and the shape of its errors."""
+"""What happens to every request before routing: its id, its host, its token, and the shape of its errors."""
 
 import logging
 import re
 
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from spacebox.api.origins import Origins, host_of
 from spacebox.control.identity import unauthorized
 from spacebox.control.service import Control
 from spacebox.dataplane import routes as dataplane
 from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import pairs
+from spacebox.dataplane.previews import SESSION_PATH, Previews
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Surface
-from spacebox.model.errors import Code, SpaceError, invalid, not_found
+from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
+from spacebox.model.ports import Place
 
 log = logging.getLogger(__name__)
 
 PROBES = ("/healthz", "/readyz")
 
-_CALLER = "spacebox.caller"
+CALLER, _PREVIEW = "spacebox.caller", "spacebox.preview"
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _GUARDED = re.compile(r"/(v1|auth/v1|admin/api/v1)(/|$)")
 _OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config")}
@@ -37,7 +40,7 @@ class Error(BaseModel):
 
 
 def caller_of(connection: HTTPConnection) -> Caller:
-    caller: Caller = connection.scope[_CALLER]
+    caller: Caller = connection.scope[CALLER]
     return caller
 
 
@@ -53,7 +56,10 @@ def _allowed_methods(scope: Scope) -> str:
 
 
 def _error_response(error: SpaceError, scope: Scope, request_id: str) -> Response:
-    if scope["path"].startswith(dataplane.PREFIX):
+    response: Response
+    if _PREVIEW in scope:  # for a person in a browser
+        response = PlainTextResponse(f"spacebox: {error.message}\n", error.status)
+    elif scope["path"].startswith(dataplane.PREFIX):
         response = dataplane.error_response(error)
     else:
         content = {"code": error.code, "message": error.message, "request_id": request_id}
@@ -74,6 +80,8 @@ class Gate:
         self._app = app
         self._control = control
         self._data_plane = data_plane
+        self._origins = Origins(control.settings)
+        self._previews = Previews(control)
 
     def _is_data_plane(self, scope: Scope) -> bool:
         host, port = scope["server"]
@@ -89,11 +97,29 @@ class Gate:
         if _GUARDED.match(path) and (scope["method"], path) not in _OPEN:
             if (token := tokens.bearer(connection)) is None:
                 raise unauthorized()
-            scope[_CALLER] = caller = await self._control.identity.authenticate(token, Surface.NATIVE)
+            scope[CALLER] = caller = await self._control.identity.authenticate(token, Surface.NATIVE)
+            if caller.scope and not f"{path.lower()}/".startswith(
+                f"/v1/sandboxes/{caller.scope.sandbox_id}/"
+            ):
+                raise forbidden("this token is for the commands, files or ports of one sandbox")
             if path.startswith("/auth/") and not caller.by_login:
                 raise SpaceError(Code.UNAUTHORIZED, "this route takes a login token, not a service key")
         if path.endswith("\n"):  # the router's patterns end in `$`, which would overlook it
             raise invalid("the path ends in a line break")
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = HTTPConnection(scope)
+        if place := Place.of(host_of(connection), self._control.settings.preview_domain):
+            scope[_PREVIEW] = place
+            await self._previews.by_host(place, scope, receive, send)
+            return
+        if scope["path"] not in PROBES:
+            self._origins.check(connection)
+        if match := SESSION_PATH.match(scope["raw_path"]):
+            await self._previews.by_session(match, scope, receive, send)
+            return
+        await self._admit(scope, connection)
+        await self._app(scope, receive, send)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope = dict(scope)
@@ -114,8 +140,7 @@ class Gate:
             await send(message)
 
         try:
-            await self._admit(scope, connection)
-            await self._app(scope, receive, send_with_id)
+            await self._dispatch(scope, receive, send_with_id)
         except ClientDisconnect:
             return
         except Exception as error:

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
+from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Query, Request
@@ -12,15 +14,18 @@ from pydantic_core import from_json
 from starlette.responses import Response
 from starlette.types import Message
 
-from spacebox.api.gate import Error
+from spacebox.api.gate import CALLER, Error, caller_of
+from spacebox.control.agents import Quota
 from spacebox.control.cursors import Cursors
-from spacebox.model import limits
-from spacebox.model.errors import Code, SpaceError, invalid
+from spacebox.model import ids, limits
+from spacebox.model.accounts import Ability
+from spacebox.model.errors import Code, SpaceError, forbidden, invalid
 from spacebox.model.pages import Page
 
 T = TypeVar("T")
 
 _BODY_SECONDS = 60
+_MOST_VALUES = 100_000
 
 IdempotencyKey = Annotated[
     str,
@@ -34,9 +39,13 @@ IdempotencyKey = Annotated[
 Limit = Annotated[int, Query(ge=0, le=65535, description="0 means 100, and more than 1000 means 1000.")]
 
 
+class _FailFast(FailFast):
+    __hash__ = object.__hash__  # which a union with None needs
+
+
 # A body has room for a million wrong entries, and describing each would hold up the server for seconds.
-Items = Annotated[list[T], FailFast()]
-Map = Annotated[dict[str, T], FailFast()]
+Items = Annotated[list[T], _FailFast()]
+Map = Annotated[dict[str, T], _FailFast()]
 
 
 class Body(BaseModel):
@@ -51,11 +60,20 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 WITH_BODY = (413, 415, 422)
 
 
-def _too_large() -> SpaceError:
-    return SpaceError(Code.INVALID_REQUEST, f"the body is larger than {limits.BODY_BYTES} bytes", status=413)
+_ABILITIES, _MOST_BYTES = "x-scoped-token-abilities", "x-max-body-bytes"
+_large_bodies = Quota(limits.LARGE_BODIES_PER_ORGANIZATION, "large request bodies at a time")
 
 
-async def _json_body(request: Request) -> bytes:
+def open_to(*abilities: Ability, body_bytes: int | None = None) -> dict[str, Any]:
+    """For a route's `openapi_extra`. A scoped token gets into no route without it."""
+    return {_ABILITIES: list(abilities), **({_MOST_BYTES: body_bytes} if body_bytes else {})}
+
+
+def target(request: Request, sandbox_id: str) -> tuple[str, str]:
+    return caller_of(request).org_id, ids.parse(ids.Prefix.SANDBOX, sandbox_id)
+
+
+async def _json_body(request: Request, most: int) -> bytes:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind != "application/json" and not (kind.startswith("application/") and kind.endswith("+json")):
         raise SpaceError(Code.INVALID_REQUEST, "the body needs Content-Type: application/json", status=415)
@@ -64,14 +82,16 @@ async def _json_body(request: Request) -> bytes:
         async with asyncio.timeout(_BODY_SECONDS):
             async for chunk in request.stream():
                 # A little is read past the limit: a client that is still sending would miss the answer.
-                if (size := size + len(chunk)) <= limits.BODY_BYTES:
+                if (size := size + len(chunk)) <= most:
                     body += chunk
-                elif size > 8 * limits.BODY_BYTES:
+                elif size > most + 7 * limits.BODY_BYTES:
                     break
     except TimeoutError:
         raise invalid(f"the body did not arrive within {_BODY_SECONDS} s") from None
-    if size > limits.BODY_BYTES:
-        raise _too_large()
+    if size > most:
+        raise SpaceError(Code.INVALID_REQUEST, f"the body is larger than {most} bytes", status=413)
+    if size > limits.BODY_BYTES and sum(map(body.count, b",[{")) > _MOST_VALUES:
+        raise invalid(f"a body this large can have at most {_MOST_VALUES} commas and brackets")
     try:
         from_json(body, allow_inf_nan=False)  # unlike `json`, it bounds nesting and refuses lone surrogates
     except ValueError as error:
@@ -93,23 +113,41 @@ def _mistake(error: RequestValidationError, shape_status: int) -> SpaceError:
     return SpaceError(Code.INVALID_REQUEST, message, {"field": field} if field else None, status=status)
 
 
+def _has_body(request: Request) -> bool:
+    return "transfer-encoding" in request.headers or request.headers.get("content-length", "0") != "0"
+
+
 class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, extra = super().get_route_handler(), self.openapi_extra or {}
+        most = extra.get(_MOST_BYTES, limits.BODY_BYTES)
+
+        async def with_body(request: Request) -> Request:
+            unread: list[Message] = [{"type": "http.request", "body": await _json_body(request, most)}]
+
+            async def receive() -> Message:
+                return unread.pop() if unread else await request.receive()
+
+            return Request(request.scope, receive)
 
         async def handler(request: Request) -> Response:
-            if self.body_field:
-                unread: list[Message] = [{"type": "http.request", "body": await _json_body(request)}]
-                rest = request.receive
-
-                async def receive() -> Message:
-                    return unread.pop() if unread else await rest()
-
-                request = Request(request.scope, receive)
-            try:
-                return await handle(request)
-            except RequestValidationError as error:
-                raise _mistake(error, 422 if 422 in self.responses else 400) from None
+            caller = request.scope.get(CALLER)
+            if caller and caller.scope and not any(map(caller.can, extra.get(_ABILITIES, ()))):
+                raise forbidden("this token's abilities do not cover that")
+            with ExitStack() as stack:
+                chunked = "transfer-encoding" in request.headers  # then a length that it gives means nothing
+                if (
+                    most
+                    > limits.BODY_BYTES
+                    < (most if chunked else int(request.headers.get("content-length", 0)))
+                ):
+                    stack.enter_context(_large_bodies.take(caller_of(request).org_id))
+                if self.body_field and (self.body_field.field_info.is_required() or _has_body(request)):
+                    request = await with_body(request)
+                try:
+                    return await handle(request)
+                except RequestValidationError as error:
+                    raise _mistake(error, 422 if 422 in self.responses else 400) from None
 
         return handler
 
@@ -123,3 +161,9 @@ class Paging:
 
     def next_cursor(self, page: Page[T], place: Callable[[T], str]) -> str | None:
         return self._cursors.seal(self._collection, place(page.items[-1])) if page.more else None
+
+    @property
+    def before(self) -> tuple[datetime, str] | None:
+        """For a listing that has the newest first."""
+        moment, _, last_id = self.after.partition(" ")
+        return (datetime.fromisoformat(moment), last_id) if moment else None

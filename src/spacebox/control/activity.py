@@ -4,23 +4,10 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 
 from spacebox.control import changes
 from spacebox.control.agents import SILENCE_SECONDS, Quota
 from spacebox.model import limits
-from spacebox.model.sandboxes import Sandbox
-from spacebox.model.states import Action, State
-
-
-def idle_deadline(sandbox: Sandbox, state: State, last_use: datetime) -> datetime | None:
-    """When the idle policy next has something to do to a sandbox in `state`."""
-    policy = sandbox.spec.idle
-    if policy is None or state is State.DELETING:
-        return None
-    if policy.action is Action.SUSPEND and state in (State.SUSPENDED, State.FAILED):
-        return None
-    return policy.deadline(last_use)
 
 
 class Activity:
@@ -35,8 +22,8 @@ class Activity:
         with self._org_streams.take(org_id), self._sandbox_streams.take(sandbox_id):
             yield
 
-    def streaming(self) -> set[str]:
-        return set(self._sandbox_streams.held)
+    def is_streaming(self, sandbox_id: str) -> bool:
+        return sandbox_id in self._sandbox_streams.held
 
     @contextmanager
     def starting(self, sandbox_id: str) -> Iterator[None]:

@@ -8,21 +8,18 @@ from sqlalchemy import Connection
 from spacebox.control.passwords import Passwords
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import ApiKey, Caller, Organization, Role, Surface, User, new_token, token_hash
-from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found, unmet
-from spacebox.store import accounts, sandboxes
+from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found, unmet
+from spacebox.model.quotas import Quotas, Usage
+from spacebox.store import accounts, quotas, sandboxes, snapshots, volumes
 from spacebox.store.database import Database
 
 _NAME_CHARACTERS = 128
 _LEAST_PASSWORD = 8
 
 
-def _forbidden(message: str) -> SpaceError:
-    return SpaceError(Code.FORBIDDEN, message)
-
-
 def _require_operator(caller: Caller) -> None:
     if not caller.operator:
-        raise _forbidden("only the operator can do that")
+        raise forbidden("only the operator can do that")
 
 
 def _managed(db: Connection, caller: Caller, org_id: str) -> Organization:
@@ -32,7 +29,7 @@ def _managed(db: Connection, caller: Caller, org_id: str) -> Organization:
     if organization is None:
         raise not_found("the organization")
     if not caller.operator and caller.role is not Role.ADMIN:
-        raise _forbidden("only an organization_admin can do that")
+        raise forbidden("only an organization_admin can do that")
     return organization
 
 
@@ -47,7 +44,7 @@ def _changeable(db: Connection, caller: Caller, org_id: str, user_id: str) -> Us
     _managed(db, caller, org_id)
     user = _member(db, org_id, user_id)
     if user.operator:
-        raise _forbidden(
+        raise forbidden(
             "the operator's account cannot be changed here; SPACE_CONSOLE_PASSWORD sets its password"
         )
     return user
@@ -95,7 +92,27 @@ class Administration:
                 raise unmet("the operator's own organization cannot be deleted")
             if sandboxes.any_in(db, org_id):
                 raise unmet("the organization still has sandboxes; delete them first")
+            if volumes.of_organization(db, org_id) or snapshots.newest_first(db, org_id, None, "", 1):
+                raise unmet("the organization still has volumes or snapshots; delete them first")
             accounts.remove_organization(db, org_id)
+
+        await self._db.write(record)
+
+    async def quotas(self, caller: Caller, org_id: str) -> tuple[Quotas, Usage]:
+        """Every member may read their own organization's."""
+        if org_id != caller.org_id:
+            await self.organization(caller, org_id)
+        return await self._db.read(lambda db: (quotas.lock(db, org_id), quotas.usage(db, org_id)))
+
+    async def set_quotas(self, caller: Caller, org_id: str, wanted: Quotas) -> None:
+        """What is over them already stays."""
+        for name, most in vars(wanted).items():
+            limits.check_range(most or 0, 0, 2**40, name)
+
+        def record(db: Connection) -> None:
+            _managed(db, caller, org_id)
+            _require_operator(caller)
+            quotas.put(db, org_id, wanted)
 
         await self._db.write(record)
 

@@ -4,25 +4,36 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import TypeVar
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
 
+from spacebox.control import changes
 from spacebox.control.worker_link import WorkerLink
 from spacebox.model import limits
-from spacebox.model.errors import Code, SpaceError
+from spacebox.model.errors import Code, SpaceError, invalid
 from spacebox.model.sandboxes import Sandbox
 from spacebox.wire import codec, frames
 from spacebox.wire.agent import Refused
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 SILENCE_SECONDS = 30.0
+# For a call that may walk the whole disk.
+SLOW_SECONDS = 600.0
 SMALL_FRAME = frames.CHUNK_BYTES + frames.SEQ.size
 
 _GUEST_CODES = (
     *(Code.INVALID_REQUEST, Code.FORBIDDEN, Code.NOT_FOUND),
-    *(Code.CONFLICT, Code.FAILED_PRECONDITION, Code.RATE_LIMITED),
+    *(Code.CONFLICT, Code.FAILED_PRECONDITION, Code.RATE_LIMITED, Code.IDEMPOTENCY_CONFLICT),
 )
+_GUEST_REASONS = {
+    "unknown_path": (Code.NOT_FOUND, {"resource": "path"}),
+    "disk_full": (Code.FAILED_PRECONDITION, {"reason": "disk_full"}),
+    "port_closed": (Code.UPSTREAM_ERROR, {"reason": "port_closed"}),
+}
+# Before a checkpoint, calls that are under way get this long to end.
+_SETTLE_SECONDS = 5.0
 
 
 class AgentLost(SpaceError):
@@ -48,6 +59,20 @@ def parse(reply: type[T], payload: bytes) -> T:
         return codec.decode(reply, payload)
     except ValueError:
         raise garbled() from None
+
+
+def answer(shape: type[T], kind: int, payload: bytes) -> T:
+    """Of the frame that ends a call."""
+    if kind == frames.OK:
+        return parse(shape, payload)
+    if kind != frames.ERROR:
+        raise garbled()
+    refused = parse(Refused, payload)
+    if refused.code == "unknown_process":
+        raise UnknownProcess
+    plain = Code(refused.code) if refused.code in _GUEST_CODES else Code.FAILED_PRECONDITION
+    code, details = _GUEST_REASONS.get(refused.code, (plain, {}))
+    raise SpaceError(code, refused.message, details, retryable=False)  # a refused start is final
 
 
 class Quota:
@@ -79,6 +104,7 @@ class AgentConnection:
         self._writer = writer
         self._header: tuple[int, int] | None = None
         self._heartbeat_at = 0.0
+        self._aborted = False
 
     def send(self, kind: int, payload: bytes) -> None:
         """Nothing more is sent until this has been answered, which bounds the buffer."""
@@ -88,7 +114,7 @@ class AgentConnection:
     def request(self, call: str, **arguments: object) -> None:
         self.send(frames.REQUEST, json.dumps({"call": call, **arguments}, default=vars).encode())
 
-    async def receive(self, most: int, seconds: float) -> tuple[int, bytes]:
+    async def receive(self, most: int, seconds: float | None) -> tuple[int, bytes]:
         """After a TimeoutError it can be called again."""
         try:
             async with asyncio.timeout(seconds):
@@ -115,29 +141,77 @@ class AgentConnection:
             await asyncio.sleep(0)  # reading what is buffered would never let another request in
         return kind, payload
 
-    async def reply(self, shape: type[T], most: int = SMALL_FRAME, *, patient: bool = False) -> T:
-        """`patient` accepts heartbeats in place of the answer, for as long as they come."""
+    async def next_frame(self, most: int, seconds: float | None) -> tuple[int, bytes]:
         try:
-            kind, payload = await self.receive(most, SILENCE_SECONDS)
-            while patient and kind == frames.HEARTBEAT:
-                kind, payload = await self.receive(most, SILENCE_SECONDS)
+            return await self.receive(most, seconds)
         except TimeoutError:
-            raise AgentLost(f"it did not answer within {SILENCE_SECONDS:.0f} s") from None
-        if kind == frames.OK:
-            return parse(shape, payload)
-        if kind != frames.ERROR:
-            raise garbled()
-        refused = parse(Refused, payload)
-        if refused.code == "unknown_process":
-            raise UnknownProcess
-        code = Code(refused.code) if refused.code in _GUEST_CODES else Code.FAILED_PRECONDITION
-        raise SpaceError(code, refused.message, retryable=False)  # a refused start is final
+            raise AgentLost(f"it did not answer within {seconds:.0f} s") from None
+
+    async def reply(
+        self,
+        shape: type[T],
+        most: int = SMALL_FRAME,
+        *,
+        patient: bool = False,
+        seconds: float | None = None,
+    ) -> T:
+        """`patient` accepts heartbeats in place of the answer, for as long as they come."""
+        seconds = seconds or SILENCE_SECONDS
+        kind, payload = await self.next_frame(most, seconds)
+        while patient and kind == frames.HEARTBEAT:
+            kind, payload = await self.next_frame(most, seconds)
+        return answer(shape, kind, payload)
+
+    async def listing(self, item: type[T], most: int, end: type[U]) -> tuple[list[T], U]:
+        """A list that comes in parts, and the reply after it."""
+        items: list[T] = []
+        part: Any = list[item]  # type: ignore[valid-type]
+        size, deadline = 0, asyncio.get_running_loop().time() + SLOW_SECONDS
+        while True:
+            left = deadline - asyncio.get_running_loop().time()
+            kind, payload = await self.next_frame(frames.DATA_BYTES, max(0, left))
+            if kind != frames.DATA:
+                return items, answer(end, kind, payload)
+            if (size := size + len(payload) + frames.CHUNK_BYTES) > 2 * limits.LISTING_BYTES:
+                raise invalid(
+                    f"the listing is larger than {limits.LISTING_BYTES} bytes; ask for less at a time"
+                )
+            items += parse(part, payload)
+            if len(items) > most:
+                raise garbled()
+
+    async def write(self, *parts: bytes, seconds: float | None = None) -> None:
+        """Returns once there is room for more."""
+        try:
+            if self.closed:
+                raise ConnectionResetError
+            self._writer.writelines(parts)
+            async with asyncio.timeout(seconds):
+                await self._writer.drain()
+        except OSError:
+            raise AgentLost("the connection broke, or it stopped reading") from None
+
+    async def read(self) -> bytes:
+        """For a tunnel, whose bytes have no frames. Empty at the end."""
+        await asyncio.sleep(0)
+        try:
+            data = await self._reader.read(frames.DATA_BYTES)
+        except OSError:
+            data = None
+        if data is None or (not data and self._aborted):
+            raise AgentLost("the connection broke")
+        return data
+
+    def write_end(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._writer.write_eof()
 
     @property
     def closed(self) -> bool:
         return self._writer.is_closing()
 
     def close(self) -> None:
+        self._aborted = True
         self._writer.transport.abort()
 
 
@@ -146,18 +220,53 @@ class Agents:
         self._worker = worker
         self._open: dict[str, set[AgentConnection]] = {}
         self._calls = Quota(limits.CALLS_PER_SANDBOX, "simultaneous calls to one sandbox")
+        self._working: Counter[str] = Counter()
+        self._still: set[str] = set()
+        self._moves = changes.Changes()
 
     @asynccontextmanager
-    async def connect(self, sandbox: Sandbox) -> AsyncIterator[AgentConnection]:
+    async def standing_still(self, sandbox_id: str) -> AsyncIterator[None]:
+        """For a checkpoint. New calls wait for its end, so that it cuts none of them off."""
+        self._still.add(sandbox_id)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SETTLE_SECONDS):
+                    while self._working.get(sandbox_id):
+                        await asyncio.sleep(0.005)
+            yield
+        finally:
+            self._still.remove(sandbox_id)
+            self._moves.announce(sandbox_id)
+
+    def is_working(self, sandbox_id: str) -> bool:
+        """Whether a call is under way that could not be taken up again if its connection broke."""
+        return sandbox_id in self._working
+
+    async def _open_when_free(self, sandbox: Sandbox) -> AgentConnection:
+        while True:
+            if sandbox.id in self._still:
+                with self._moves.of(sandbox.id) as moved:
+                    await moved.wait()
+                continue
+            connection = await self._open_now(sandbox)
+            if sandbox.id not in self._still:
+                return connection
+            connection.close()
+
+    async def _open_now(self, sandbox: Sandbox) -> AgentConnection:
         try:
             sock = await self._worker.connect(sandbox.id, sandbox.generation)
         except SpaceError as error:
             raise AgentLost(error.message) from None
         try:
-            connection = AgentConnection(*await asyncio.open_connection(sock=sock, limit=2 * SMALL_FRAME))
+            return AgentConnection(*await asyncio.open_connection(sock=sock, limit=2 * SMALL_FRAME))
         except OSError as error:
             sock.close()
             raise AgentLost(repr(error)) from None
+
+    @asynccontextmanager
+    async def connect(self, sandbox: Sandbox) -> AsyncIterator[AgentConnection]:
+        connection = await self._open_when_free(sandbox)
         others = self._open.setdefault(sandbox.id, set())
         others.add(connection)
         try:
@@ -168,11 +277,22 @@ class Agents:
             if not others:
                 del self._open[sandbox.id]
 
-    async def call(self, sandbox: Sandbox, name: str, reply: type[T], **arguments: object) -> T:
+    @asynccontextmanager
+    async def calling(
+        self, sandbox: Sandbox, name: str, /, **arguments: object
+    ) -> AsyncIterator[AgentConnection]:
         with self._calls.take(sandbox.id):
             async with self.connect(sandbox) as connection:
-                connection.request(name, **arguments)
-                return await connection.reply(reply, frames.MESSAGE_BYTES)
+                self._working[sandbox.id] += 1
+                try:
+                    connection.request(name, **arguments)
+                    yield connection
+                finally:
+                    self._working -= Counter([sandbox.id])
+
+    async def call(self, sandbox: Sandbox, name: str, reply: type[T], /, **arguments: object) -> T:
+        async with self.calling(sandbox, name, **arguments) as connection:
+            return await connection.reply(reply, frames.MESSAGE_BYTES)
 
     def hang_up(self, sandbox_id: str | None = None) -> None:
         """A guest that has stopped sends no reset, so its connections would wait for their deadlines."""

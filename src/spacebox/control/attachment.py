@@ -21,9 +21,11 @@ from spacebox.control.agents import (
 )
 from spacebox.control.sandboxes import Sandboxes, note_use
 from spacebox.model import events, states, times
-from spacebox.model.commands import Exit, ExitStatus, Session
+from spacebox.model.commands import Exit, ExitStatus
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.idle import Source
 from spacebox.model.sandboxes import Sandbox
+from spacebox.model.sessions import Session
 from spacebox.model.states import State
 from spacebox.store import sandboxes, sessions
 from spacebox.store.database import Database
@@ -64,20 +66,24 @@ class Attachment:
         self._link = AsyncExitStack()
         self._connection: AgentConnection | None = None
         self._pid: int | None = None
-        self._seq = 0
+        self._seq = self._last = 0
         self._gaps: list[events.Gap] = []
         self._exit: Exit | None = None
         self._truncated = False
         self.agents = agents
         self.session = session
+        self.revoked = asyncio.Event()
+        self.follows = True
+        """Else it ends with the output that was there at the attach."""
 
     async def open(self, after: int | None, interactive: bool, running: Sandbox | None) -> None:
         """Whatever keeps the stream from opening is raised here."""
         self._seq = after or 0
         if after is None:
             self._gaps.append(events.Gap(0, misplaced=True))
+        use = Source.ACCESS if self.session.started_at else Source.COMMAND
         sandbox = running or await self._sandboxes.use(
-            self.session.org_id, self.session.sandbox_id, _WAKE_SECONDS
+            self.session.org_id, self.session.sandbox_id, _WAKE_SECONDS, use
         )
         if not sandbox:
             raise _not_ready()
@@ -86,7 +92,7 @@ class Attachment:
         connection = await self._link.enter_async_context(self.agents.connect(sandbox))
         with self._activity.starting(sandbox.id):
             first = self.session.started_at is None and await self._db.write(self._record_start)
-            spec = self.session.spec
+            spec = self.session.command
             await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
 
     def _record_start(self, db: Connection) -> bool:
@@ -128,7 +134,7 @@ class Attachment:
         if reply.after > self._seq:
             self._seq, self._truncated = reply.after, True
             self._gaps.append(events.Gap(reply.after, misplaced=False))
-        self._connection, self._pid = connection, reply.pid
+        self._connection, self._pid, self._last = connection, reply.pid, reply.last
 
     async def follow(self) -> AsyncGenerator[events.Event, None]:
         """Ends after Exited, or without it if the server is stopping."""
@@ -136,10 +142,16 @@ class Attachment:
         yield events.Started(self.session.id, self._pid)
         heard = asyncio.get_running_loop().time()
         while not self._changes.closing:
+            if self.revoked.is_set():
+                yield events.Closed("revoked")
+                return
             while self._gaps:
                 yield self._gaps.pop(0)
             if self._exit:
                 yield events.Exited(self.session.id, self._exit, self._truncated)
+                return
+            if not self.follows and self._seq >= self._last:
+                yield events.Closed("backend_closed")
                 return
             try:
                 if self._connection is None:
@@ -175,7 +187,7 @@ class Attachment:
         loop = asyncio.get_running_loop()
         deadline, told = loop.time() + _RECONNECT_SECONDS, False
         with self._changes.of(self.sandbox.id) as changed:
-            while not self._changes.closing:
+            while not (self._changes.closing or self.revoked.is_set()):
                 await self._link.aclose()
                 before = self.sandbox.generation
                 found = await self._db.read(lambda db: sandboxes.get(db, self.session.sandbox_id))
@@ -234,6 +246,6 @@ class Attachment:
 
     def _record_end(self, db: Connection) -> None:
         if sandbox := sandboxes.lock(db, self.sandbox.id):
-            note_use(db, sandbox)
+            note_use(db, sandbox, Source.COMMAND)
         if self._exit and self._exit != self.session.exit:
             sessions.update(db, self.session, exit=self._exit, updated_at=times.now())

@@ -7,26 +7,25 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from spacebox.control import transitions
-from spacebox.control.activity import Activity
+from spacebox.control import inventories, transitions
 from spacebox.control.agents import Agents
 from spacebox.control.changes import Changes
-from spacebox.control.grants import Grants
+from spacebox.control.queueing import Lines, Place
+from spacebox.control.steps import Steps
+from spacebox.control.transitions import Claim, MustQueue, Turn
 from spacebox.control.worker_link import WorkerAway, WorkerLink
 from spacebox.host.settings import Settings
-from spacebox.model import times
+from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, State
-from spacebox.store import operations, sandboxes, templates
+from spacebox.store import operations, sandboxes, snapshots, templates
 from spacebox.store.database import Database
 from spacebox.wire import worker as wire
 
 log = logging.getLogger(__name__)
 
-_EVERY_GENERATION = 2**62
-_ALIVE = (State.RUNNING, State.PAUSED)
 # An operation that was under way this often when a role died may be what kills it.
 _MOST_EVENTS = 60
 _RETRY_SECONDS = 0.25
@@ -39,17 +38,17 @@ class Controller:
         db: Database,
         worker: WorkerLink,
         agents: Agents,
-        activity: Activity,
         changes: Changes,
-        grants: Grants,
+        steps: Steps,
     ) -> None:
         self._settings = settings
         self._db = db
         self._worker = worker
         self._agents = agents
-        self._activity = activity
         self._changes = changes
-        self._grants = grants
+        self._steps = steps
+        self._litter = asyncio.Event()
+        self.lines = Lines(changes)
         self._tasks: asyncio.TaskGroup | None = None
         self.host: wire.Description | None = None
         self._busy: set[str] = set()
@@ -67,6 +66,7 @@ class Controller:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             self._tasks = tasks
+            tasks.create_task(self._keep_collecting())
             try:
                 while True:
                     try:
@@ -93,13 +93,16 @@ class Controller:
         while True:
             inventory = await self._worker.ask(wire.Watch(version), wire.Inventory)
             version = inventory.version
-            doubtful, waiting = await self._db.read(partial(_compare, inventory=inventory))
+            doubtful, waiting = await self._db.read(partial(inventories.compare, inventory=inventory))
             self._doubtful |= doubtful
             for sandbox_id in (*doubtful, *waiting):
                 self.kick(sandbox_id)
             if not self.ready and doubtful:
                 await self._settled(doubtful - set(waiting))
             self.ready = True
+            self.collect_soon()
+            if litter := await self._db.read(partial(inventories.litter, inventory=inventory)):
+                await self._worker.tell(litter)
 
     async def _settled(self, sandbox_ids: set[str]) -> None:
         """So that the first answers after a reboot are true ones."""
@@ -108,16 +111,34 @@ class Controller:
                 while sandbox_ids & self._busy:
                     await asyncio.sleep(0.01)
 
+    def collect_soon(self) -> None:
+        """Call it after unlisting a snapshot."""
+        self._litter.set()
+
+    async def collect(self) -> None:
+        if unused := await self._db.write(snapshots.remove_unused):
+            await self._worker.tell(wire.Collect(tuple(unused)))
+
+    async def _keep_collecting(self) -> None:
+        while True:
+            await self._litter.wait()
+            self._litter.clear()
+            with suppress(SpaceError):  # the next inventory shows what is left
+                await self.collect()
+
+    async def _claim(self, sandbox_id: str, host: wire.Description, turn: Turn | None = None) -> Claim | None:
+        take = partial(
+            transitions.claim, sandbox_id=sandbox_id, host=host, settings=self._settings, turn=turn
+        )
+        if claim := await self._db.write(take):
+            self._changes.announce(sandbox_id, claim.operation.id)
+        return claim
+
     async def _attend(self, sandbox_id: str, host: wire.Description) -> None:
-        take = partial(transitions.claim, sandbox_id=sandbox_id, host=host, settings=self._settings)
         while sandbox_id in self._kicked:
             self._kicked.remove(sandbox_id)
             try:
-                while claim := await self._db.write(take):
-                    self._changes.announce(sandbox_id, claim.operation.id)
-                    if claim.sandbox:
-                        await self._carry_out(claim.operation, claim.sandbox)
-                        self._changes.announce(sandbox_id, claim.operation.id)
+                while await self._advance(sandbox_id, host):
                     if sandbox_id in self._doubtful:
                         await self._reconcile(sandbox_id)
                 if sandbox_id in self._doubtful:
@@ -130,104 +151,107 @@ class Controller:
                 log.exception("%s is left for the next sweep", sandbox_id)
         self._busy.remove(sandbox_id)
 
-    async def _carry_out(self, operation: Operation, sandbox: Sandbox) -> None:
+    async def _advance(self, sandbox_id: str, host: wire.Description) -> bool:
+        """Whether there was an operation."""
         try:
-            if operation.last_event > _MOST_EVENTS and operation.action is not Action.DELETE:
-                raise SpaceError(Code.SERVICE_UNAVAILABLE, "the operation was interrupted too often")
-            if sandbox.state in (State.PAUSING, State.SUSPENDING):
-                await self._activity.starts_settled(sandbox.id)
-            await self._worker.tell(await _call_for(operation, sandbox, self._grants))
+            claim = await self._claim(sandbox_id, host)
+        except MustQueue as queued:
+            with self.lines.join(queued.sandbox.org_id, sandbox_id) as place:
+                await self._create_in_turn(queued.sandbox, host, place)
+            return True
+        if claim and claim.sandbox:
+            await self._carry_out(claim.operation, claim.sandbox)
+        return claim is not None
+
+    async def _wait_in_line(
+        self, sandbox: Sandbox, place: Place, cause: SpaceError | None
+    ) -> SpaceError | None:
+        """Returns None at the sandbox's turn, or else what ends it. With a `cause`, it has just had one."""
+        seconds = sandbox.spec.queue_seconds or 0
+        place.mark(starting=False)
+        tried = cause is not None
+        while tried or not place.is_next:
+            pending = await self._db.read(partial(operations.all_open, sandbox_id=sandbox.id))
+            if any(each.arguments.urgent for each in pending):
+                return SpaceError(
+                    Code.CONFLICT, "the create was given up while it waited", {"reason": "canceled"}
+                )
+            if (left := seconds - (times.now() - sandbox.created_at).total_seconds()) <= 0:
+                why = cause or SpaceError(Code.CAPACITY_UNAVAILABLE, "earlier creates were still waiting")
+                message = f"there was no room within the queue_timeout of {seconds} s: {why.message}"
+                return SpaceError(why.code, message, why.details | {"reason": "queue_timeout"})
+            await place.wait(left)
+            tried = False
+        return None
+
+    async def _create_in_turn(self, sandbox: Sandbox, host: wire.Description, place: Place) -> None:
+        cause = None
+        while True:
+            refusal = (
+                await self._wait_in_line(sandbox, place, cause) if sandbox.state is State.CREATING else None
+            )
+            try:
+                claim = await self._claim(sandbox.id, host, Turn(refusal))
+                break
+            except MustQueue as queued:
+                cause = queued.cause
+        if claim and claim.sandbox:
+            await self._carry_out(claim.operation, claim.sandbox, place)
+
+    async def _take_step(self, operation: Operation, sandbox: Sandbox, place: Place | None) -> None:
+        if operation.last_event > _MOST_EVENTS and operation.action is not Action.DELETE:
+            raise SpaceError(Code.SERVICE_UNAVAILABLE, "the operation was interrupted too often")
+        if place:
+            place.mark(starting=True)
+        while True:
+            try:
+                if await self._steps.take(operation, sandbox, self.kick):
+                    self._doubtful.add(sandbox.id)
+                return
+            except SpaceError as error:
+                if place is None or error.code is not Code.CAPACITY_UNAVAILABLE:
+                    raise
+                if refusal := await self._wait_in_line(sandbox, place, error):
+                    raise refusal from None
+
+    async def _carry_out(self, operation: Operation, sandbox: Sandbox, place: Place | None = None) -> None:
+        try:
+            await self._take_step(operation, sandbox, place)
         except WorkerAway as error:
             await self._db.write(partial(transitions.requeue, operation=operation, error=error))
             raise
         except SpaceError as error:
             log.info("%s of %s failed: %s", operation.action, sandbox.id, error.message)
-            holdings = await self._worker.ask(wire.Inspect(sandbox.id), wire.Holdings)
+            holdings = await self._worker.ask(wire.Inspect(sandbox.id, sandbox.snapshot_id), wire.Holdings)
             await self._db.write(
                 partial(transitions.fail, operation=operation, error=error, holdings=holdings)
             )
             self._doubtful.add(sandbox.id)
-            return
-        await self._db.write(partial(transitions.complete, operation=operation))
-        if sandbox.state is State.RESTORING or operation.action is Action.BOOT:
-            self._doubtful.add(sandbox.id)  # its snapshot can go now
-        elif sandbox.state in (State.SUSPENDING, State.DELETING):
-            self._agents.hang_up(sandbox.id)
+        if operation.action is Action.DELETE:  # so that all of it is gone once anyone hears of the end
+            with suppress(SpaceError):
+                await self.collect()
+        elif sandbox.snapshot_id or operation.action in (Action.CHECKPOINT, Action.FORK):
+            self.collect_soon()
+        self._changes.announce(sandbox.id, operation.id)
+        if sandbox.state in (State.SUSPENDING, State.STOPPING, State.DELETING):
+            self.lines.room_freed()
 
     async def _reconcile(self, sandbox_id: str) -> None:
         self._doubtful.discard(sandbox_id)
         try:
-            holdings = await self._worker.ask(wire.Inspect(sandbox_id), wire.Holdings)
+            sandbox = await self._db.read(partial(sandboxes.get, sandbox_id=sandbox_id))
+            inspect = wire.Inspect(sandbox_id, sandbox.snapshot_id if sandbox else None)
+            holdings = await self._worker.ask(inspect, wire.Holdings)
             sandbox = await self._db.write(
                 partial(transitions.reconcile, sandbox_id=sandbox_id, holdings=holdings)
             )
-            prune = _what_to_keep(sandbox_id, sandbox, holdings)
-            if sandbox is None or sandbox.state not in _ALIVE:
+            if sandbox is None or sandbox.state not in states.ALIVE:
                 self._agents.hang_up(sandbox_id)
             self._changes.announce(sandbox_id)
-            await self._worker.tell(prune)
-            if sandbox and _lacks_its_grant(sandbox, holdings):
-                await self._worker.tell(
-                    wire.Govern(sandbox_id, sandbox.generation, await self._grants.of(sandbox))
-                )
+            await self._worker.tell(inventories.what_to_keep(sandbox_id, sandbox, holdings))
+            if sandbox and inventories.lacks_its_grant(sandbox, holdings):
+                await self._steps.govern(sandbox)
         except SpaceError as error:
             if error.code is Code.SERVICE_UNAVAILABLE:
                 self._doubtful.add(sandbox_id)
             raise
-
-
-def _lacks_its_grant(sandbox: Sandbox, holdings: wire.Holdings) -> bool:
-    """As after a restart of the gateway or the worker."""
-    instance = holdings.instance
-    return (
-        sandbox.state in _ALIVE and instance is not None and instance.egress_version != sandbox.egress.version
-    )
-
-
-async def _call_for(
-    operation: Operation, sandbox: Sandbox, grants: Grants
-) -> wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune | wire.Govern:
-    target = sandbox.id, sandbox.generation
-    if operation.action is Action.UPDATE:
-        return wire.Govern(*target, await grants.of(sandbox))
-    match sandbox.state:
-        case State.STARTING | State.RESTORING if sandbox.shape and sandbox.image:
-            origin = sandbox.snapshot_id, operation.action is Action.BOOT
-            return wire.Start(
-                *target, sandbox.shape, sandbox.image, sandbox.spec.env, await grants.of(sandbox), *origin
-            )
-        case State.PAUSING:
-            return wire.Pause(*target)
-        case State.RESUMING:
-            return wire.Resume(*target)
-        case State.SUSPENDING:
-            return wire.Suspend(*target, transitions.snapshot_of(operation))
-        case State.DELETING:
-            return wire.Prune(*target, drop_snapshot=sandbox.snapshot_id)
-    raise SpaceError(Code.INTERNAL, f"there is no step for a sandbox that is {sandbox.state}")
-
-
-def _what_to_keep(sandbox_id: str, sandbox: Sandbox | None, holdings: wire.Holdings) -> wire.Prune:
-    if sandbox is None:
-        return wire.Prune(sandbox_id, _EVERY_GENERATION)
-    bootable = (
-        sandbox.state is State.FAILED and holdings.instance is not None and holdings.instance.left_a_disk
-    )
-    return wire.Prune(
-        sandbox_id, sandbox.generation, sandbox.state in _ALIVE or bootable, sandbox.snapshot_id
-    )
-
-
-def _compare(db: Connection, inventory: wire.Inventory) -> tuple[set[str], list[str]]:
-    """The sandboxes on which store and worker may differ, and those with open operations."""
-    doubtful = set()
-    for sandbox_id in {*inventory.sandboxes, *sandboxes.ids_in(db, set(State) - {State.FAILED})}:
-        sandbox, held = sandboxes.get(db, sandbox_id), inventory.sandboxes.get(sandbox_id, wire.Holdings())
-        keep = _what_to_keep(sandbox_id, sandbox, held)
-        surplus = (held.instance and not keep.keep_instance) or any(
-            s.id != keep.keep_snapshot for s in held.snapshots
-        )
-        moved = sandbox and transitions.observe(sandbox, held)[0] is not sandbox.state
-        if surplus or moved or (sandbox and _lacks_its_grant(sandbox, held)):
-            doubtful.add(sandbox_id)
-    return doubtful, operations.sandboxes_with_open_ones(db)

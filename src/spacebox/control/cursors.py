@@ -6,7 +6,7 @@ import re
 
 from spacebox.model.errors import invalid
 
-_FORM = re.compile(r"pc1_([A-Za-z0-9_-]{1,4000})\.([A-Za-z0-9_-]{22})")
+_FORM = re.compile(r"pc1_([A-Za-z0-9_-]{1,24000})\.([A-Za-z0-9_-]{22})")
 
 
 def _text(data: bytes) -> str:

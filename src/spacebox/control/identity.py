@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -9,6 +10,7 @@ from spacebox.control.passwords import Passwords
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import (
     OPERATOR_EMAIL,
+    SCOPED_PREFIX,
     ApiKey,
     Caller,
     FirstCredentials,
@@ -20,7 +22,7 @@ from spacebox.model.accounts import (
     token_hash,
 )
 from spacebox.model.errors import Code, SpaceError
-from spacebox.store import accounts
+from spacebox.store import accounts, scoped_tokens
 from spacebox.store.database import Database
 
 FIRST_ORGANIZATION = "default"
@@ -58,6 +60,15 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
     return root
 
 
+def still_holds(db: Connection, hashed: str) -> bool:
+    """Whether a token that was once accepted has neither expired nor been revoked."""
+    if scope := scoped_tokens.by_hash(db, hashed, now := times.now()):
+        hashed = scope.issuer_hash
+    if found := accounts.key_by_token(db, hashed):
+        return not found[0].revoked_at
+    return accounts.user_by_login(db, hashed, now) is not None
+
+
 class Identity:
     def __init__(self, db: Database, passwords: Passwords) -> None:
         self._db = db
@@ -74,6 +85,23 @@ class Identity:
     async def authenticate(self, token: str, surface: Surface) -> Caller:
         """Nothing is cached, so a revocation takes effect at once."""
         hashed, now = token_hash(token), times.now()
+        if token.startswith(SCOPED_PREFIX):
+            if (
+                scope := await self._db.read(partial(scoped_tokens.by_hash, token_hash=hashed, now=now))
+            ) is None:
+                raise unauthorized()
+            issuer = await self._by_hash(scope.issuer_hash, surface)
+            return Caller(
+                issuer.org_id, issuer.user_id, Role.MEMBER, False, hashed, by_login=False, scope=scope
+            )
+        return await self._by_hash(hashed, surface)
+
+    async def is_a_key(self, token: str) -> bool:
+        """For whichever surface."""
+        return bool(await self._db.read(lambda db: accounts.key_by_token(db, token_hash(token))))
+
+    async def _by_hash(self, hashed: str, surface: Surface) -> Caller:
+        now = times.now()
         found = await self._db.read(
             lambda db: accounts.key_by_token(db, hashed) or accounts.user_by_login(db, hashed, now)
         )

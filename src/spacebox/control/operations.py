@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
 from spacebox.control import changes
-from spacebox.model import limits
+from spacebox.model import limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import not_found
 from spacebox.model.operations import OPEN, Operation, OperationEvent
 from spacebox.model.pages import Page
-from spacebox.store import operations
+from spacebox.store import operations, sandboxes
 from spacebox.store.database import Database
 
 _QUIET_SECONDS = 15
+_OVERLAP = timedelta(minutes=1)
 
 
 def _owned(db: Connection, org_id: str, operation_id: str) -> Operation:
@@ -69,4 +71,32 @@ class Operations:
                 if operation.state not in OPEN and after >= operation.last_event:
                     return
                 if after >= operation.last_event and not await changes.wait(changed, _QUIET_SECONDS):
+                    yield None
+
+    async def follow_sandbox(
+        self, sandbox_id: str, since: datetime
+    ) -> AsyncGenerator[OperationEvent | None, None]:
+        """Of the operations that were open then or come later, until the sandbox has been deleted."""
+        seen: dict[str, int] = {}
+
+        def read(db: Connection) -> tuple[list[OperationEvent], bool]:
+            nonlocal since, seen
+            began, recent = times.now(), operations.of_sandbox(db, sandbox_id, since)
+            news = [
+                event
+                for each in recent
+                for event in operations.events(db, each.id, seen.get(each.id, 0), limits.PAGE_ITEMS)
+            ]
+            # A transaction that is under way has taken its time already.
+            since, seen = max(since, began - _OVERLAP), {each.id: each.last_event for each in recent}
+            return sorted(news, key=lambda event: event.created_at), sandboxes.get(db, sandbox_id) is None
+
+        with self._changes.of(sandbox_id) as changed:
+            while not self._changes.closing:
+                news, deleted = await self._db.read(read)
+                for event in news:
+                    yield event
+                if deleted:
+                    return
+                if not await changes.wait(changed, _QUIET_SECONDS):
                     yield None

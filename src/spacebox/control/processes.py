@@ -6,14 +6,10 @@ from spacebox.control.agents import Agents
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.model import limits
 from spacebox.model.commands import Process
-from spacebox.model.errors import Code, SpaceError
 from spacebox.model.pages import Page
 from spacebox.wire.agent import Agreed, ListReply, ProcessReply
 
 T = TypeVar("T")
-
-# Clients use the process list as their readiness probe, and allow it three minutes.
-_WAIT_SECONDS = 170
 
 
 class Processes:
@@ -22,9 +18,7 @@ class Processes:
         self._agents = agents
 
     async def _call(self, org_id: str, sandbox_id: str, name: str, reply: type[T], **arguments: object) -> T:
-        sandbox = await self._sandboxes.use(org_id, sandbox_id, _WAIT_SECONDS)
-        if not sandbox:
-            raise SpaceError(Code.SERVICE_UNAVAILABLE, "the sandbox has not come up", retry_after=2)
+        sandbox = await self._sandboxes.running(org_id, sandbox_id)
         return await self._agents.call(sandbox, name, reply, **arguments)
 
     async def page(self, org_id: str, sandbox_id: str, after: str, limit: int) -> Page[Process]:

@@ -78,7 +78,7 @@ class Secrets:
             credentials.set_value(db, reference_id, self._sealer.seal(org_id, reference_id, value), now)
             for sandbox_id in credentials.users_of(db, reference_id):
                 sandbox = sandboxes.lock(db, sandbox_id)
-                if sandbox and sandbox.state not in (State.SUSPENDED, State.FAILED):
+                if sandbox and sandbox.state not in (State.SUSPENDED, State.STOPPED, State.FAILED):
                     sandboxes.update(
                         db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1)
                     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from contextlib import suppress
 
 from spacebox.control import housekeeping
 from spacebox.control.activity import Activity
@@ -10,21 +11,32 @@ from spacebox.control.agents import Agents
 from spacebox.control.changes import Changes
 from spacebox.control.commands import Commands
 from spacebox.control.controller import Controller
+from spacebox.control.creation import Creation
 from spacebox.control.cursors import Cursors
 from spacebox.control.egress_events import EgressEvents
+from spacebox.control.files import Files
 from spacebox.control.grants import Grants
 from spacebox.control.identity import Identity
 from spacebox.control.keys import Sealer
 from spacebox.control.operations import Operations
 from spacebox.control.passwords import Passwords
+from spacebox.control.ports import Ports
 from spacebox.control.processes import Processes
 from spacebox.control.sandboxes import Sandboxes
+from spacebox.control.scoped_tokens import ScopedTokens
 from spacebox.control.secrets import Secrets
+from spacebox.control.sessions import Sessions
+from spacebox.control.snapshots import Snapshots
+from spacebox.control.stats import Statistics
+from spacebox.control.steps import Steps
 from spacebox.control.templates import Templates
+from spacebox.control.updates import Updates
+from spacebox.control.volumes import Volumes
+from spacebox.control.watches import Watches
 from spacebox.control.worker_link import WorkerLink
 from spacebox.host.settings import Settings
 from spacebox.model.accounts import Caller
-from spacebox.model.errors import Code
+from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Operation
 from spacebox.model.shapes import RuntimeName
 from spacebox.store.database import Database
@@ -41,23 +53,35 @@ class Control:
         self._activity = Activity()
         sealer = Sealer(master_key)
         self._grants = grants = Grants(settings, db, sealer, authority)
-        self._controller = Controller(
-            settings, db, worker, self._agents, self._activity, self._changes, grants
-        )
-        passwords = Passwords()
+        self.operations = Operations(db, self._changes)
+        steps = Steps(db, worker, self._agents, self._activity, grants, self.operations)
+        self._controller = controller = Controller(settings, db, worker, self._agents, self._changes, steps)
+        passwords, agents, activity, feed = Passwords(), self._agents, self._activity, self._changes
 
+        self.settings = settings
         self.cursors = Cursors(master_key)
         self.identity = Identity(db, passwords)
         self.administration = Administration(db, passwords)
+        self.scoped_tokens = ScopedTokens(db, feed)
         self.templates = Templates(db, grants)
-        self.operations = Operations(db, self._changes)
-        self.sandboxes = Sandboxes(settings, db, self._controller, self._changes, grants)
-        self.secrets = Secrets(db, sealer, grants, self._controller, self.operations)
-        self.egress_events = EgressEvents(db, worker, self._changes)
-        self.processes = Processes(self.sandboxes, self._agents)
-        self.commands = Commands(
-            db, self.sandboxes, self._controller, self._agents, self._activity, self._changes
-        )
+        self.sandboxes = sandboxes = Sandboxes(db, controller, feed)
+        self.creation = Creation(settings, sandboxes, grants)
+        self.updates = Updates(settings, db, sandboxes, grants)
+        self.snapshots = Snapshots(db, sandboxes, controller)
+        self.volumes = Volumes(settings, db, worker, controller)
+        self.statistics = Statistics(sandboxes, worker, agents)
+        self.secrets = Secrets(db, sealer, grants, controller, self.operations)
+        self.egress_events = EgressEvents(db, worker, feed)
+        self.processes = Processes(sandboxes, agents)
+        self.sessions = Sessions(db, controller, feed)
+        self.commands = Commands(db, sandboxes, self.sessions, agents, activity, feed)
+        self.watches = Watches(sandboxes, self.sessions, agents, activity, feed)
+        self.files = Files(sandboxes, agents, activity)
+        self.ports = Ports(db, sandboxes, agents, activity, feed, master_key)
+
+    @property
+    def closing(self) -> bool:
+        return self._changes.closing
 
     @property
     def ready(self) -> bool:
@@ -69,17 +93,25 @@ class Control:
 
     async def suspend_all(self, caller: Caller) -> list[Operation]:
         """Leaves out the sandboxes that turned out to have failed or been deleted."""
-        queued = await self.sandboxes.suspend_all(caller)
-        ended = [await self.operations.wait(each.org_id, each.id, math.inf) for each in queued]
+        ended: dict[str, Operation] = {}
+        for _ in range(2):  # a fork that was under way has had its children by the second round
+            for each in await self.sandboxes.suspend_all(caller):
+                ended[each.sandbox_id] = await self.operations.wait(each.org_id, each.id, math.inf)
         return [
-            each for each in ended if not each.fault or each.fault.code not in (Code.CONFLICT, Code.NOT_FOUND)
+            each
+            for each in ended.values()
+            if not each.fault or each.fault.code not in (Code.CONFLICT, Code.NOT_FOUND)
         ]
 
     async def run(self) -> None:
         await self._db.read(self._grants.warn_of_unknown_organizations)
+        with suppress(SpaceError):  # a server on a full disk still starts
+            await self.volumes.forget_unfinished()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._controller.run())
-            tasks.create_task(housekeeping.enforce_idle_policies(self._db, self._controller, self._activity))
+            tasks.create_task(
+                housekeeping.Timekeeper(self._db, self._controller, self._activity, self._agents).run()
+            )
             tasks.create_task(self.egress_events.run())
             tasks.create_task(housekeeping.expire_rows(self._db))
 

@@ -54,13 +54,14 @@ class Stdin:
         await connection.reply(Agreed, patient=True)
         self._connection = connection
 
-    async def write(self, data: bytes, offset: int | None) -> None:
+    async def write(self, data: bytes, offset: int | None, writer: str) -> None:
         """Returns when the command's pipe has taken all of it, exactly once.
 
-        A client that counts its bytes itself, with `offset`, can send them again on a new connection.
+        A client that counts its bytes itself, with `offset`, can send them again on a new connection. Each
+        `writer` has a count of its own.
         """
         if offset is not None:
-            await self._insist(lambda: self._write_chunk(data, "client", offset))
+            await self._insist(lambda: self._write_chunk(data, f"client {writer}", offset))
             return
         await self._insist(lambda: self._write_chunk(data, self._writer, self._offset))
         self._offset += len(data)

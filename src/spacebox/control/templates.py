@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from spacebox.control.grants import Grants
-from spacebox.model import times
+from spacebox.model import limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found, unmet
@@ -46,14 +46,27 @@ class Templates:
         check_name(name)
         if policy and policy.credential_rules:
             raise invalid("a template's policy cannot have credential rules", "network_credential_rules")
+        await self._change(caller, name, policy or Policy(), network_policy=policy)
 
+    async def restore_hook(self, caller: Caller, name: str) -> tuple[str, ...] | None:
+        await self.get(caller, name)
+        return await self._db.read(lambda db: templates.restore_hook(db, caller.org_id, name))
+
+    async def set_restore_hook(self, caller: Caller, name: str, argv: tuple[str, ...] | None) -> None:
+        """For the sandboxes that are created from now on."""
+        check_name(name)
+        if argv is not None:
+            limits.check_argv(argv)
+        await self._change(caller, name, Policy(), restore_hook=argv)
+
+    async def _change(self, caller: Caller, name: str, policy: Policy, **settings: object) -> None:
         def record(db: Connection) -> None:
             if (scope := templates.scope(db, caller.org_id, name)) is None:
                 raise not_found(f"the template {excerpt(name)}")
             if scope == templates.SYSTEM and not caller.operator:
                 raise SpaceError(Code.FORBIDDEN, "only the operator can change a system template")
-            self._grants.check(db, caller.org_id, policy or Policy())
-            templates.set_policy(db, scope, name, policy, times.now())
+            self._grants.check(db, caller.org_id, policy)
+            templates.update(db, scope, name, times.now(), **settings)
 
         await self._db.write(record)
 

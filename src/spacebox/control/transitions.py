@@ -1,25 +1,35 @@
 """The transactions that move an operation and its sandbox along together."""
 
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
 
-from spacebox.control.activity import idle_deadline
+from spacebox.control import checkpoints, quotas
+from spacebox.control.moves import move
 from spacebox.control.templates import resolve
 from spacebox.host.settings import Settings
-from spacebox.model import ids, states, times
-from spacebox.model.errors import SpaceError, not_found, unmet
+from spacebox.model import states, times
+from spacebox.model.errors import Code, SpaceError, not_found, unmet
 from spacebox.model.operations import EventType, Fault, Operation
+from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.shapes import Shape, choose_runtime
 from spacebox.model.states import Action, Failure, State
-from spacebox.store import egress_logs, operations, sandboxes
-from spacebox.wire.worker import Description, Holdings, Phase
+from spacebox.store import egress_logs, operations, sandboxes, snapshots
+from spacebox.wire.worker import Description, Holdings, Phase, SnapshotReport
 
 _LOST = Failure("instance_lost", "its instance is gone from the host, and it had not been suspended")
+_ENDING = (Action.STOP, Action.KILL)
 _SNAPSHOT_LOST = Failure("snapshot_lost", "its snapshot is gone from the host, or cannot be read")
+
+
+class MustQueue(Exception):
+    """The create may wait, and has to. Nothing was changed."""
+
+    def __init__(self, sandbox: Sandbox, cause: SpaceError | None) -> None:
+        self.sandbox = sandbox
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -29,17 +39,11 @@ class Claim:
     """None if the operation has ended without any work for the worker."""
 
 
-def snapshot_of(operation: Operation) -> str:
-    return ids.derive(ids.Prefix.SNAPSHOT, operation.id)
+@dataclass(frozen=True)
+class Turn:
+    """A queued create's. `refusal` ends it."""
 
-
-def _move(db: Connection, sandbox: Sandbox, state: State, now: datetime, **changes: Any) -> Sandbox:
-    deadline = idle_deadline(sandbox, state, now)
-    if deadline and state is not State.RUNNING:  # coming to rest is no use of the sandbox
-        deadline = sandbox.idle_deadline or deadline
-    if state in (State.SUSPENDED, State.FAILED):
-        changes["node_id"] = None
-    return sandboxes.update(db, sandbox, state=state, updated_at=now, idle_deadline=deadline, **changes)
+    refusal: SpaceError | None = None
 
 
 def _failure_of(error: SpaceError) -> Failure:
@@ -53,6 +57,15 @@ def _require_own_disk(sandbox: Sandbox) -> None:
         raise unmet(f"on {sandbox.shape.runtime} a sandbox has no disk apart from its memory", "no_disk")
 
 
+def _first_shape(db: Connection, sandbox: Sandbox, host: Description, settings: Settings) -> dict[str, Any]:
+    if sandbox.shape:  # it comes from a snapshot
+        return {}
+    spec = sandbox.spec
+    runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
+    shape = Shape(runtime, spec.resources.resolve(settings.default_size))
+    return {"image": resolve(db, sandbox.org_id, spec.template).image, "shape": shape}
+
+
 def _begin(
     db: Connection, action: Action, sandbox: Sandbox, host: Description, settings: Settings
 ) -> Sandbox | None:
@@ -60,25 +73,43 @@ def _begin(
     if via is None or via is sandbox.state:
         return sandbox if via else None
     changes: dict[str, Any] = {}
-    if action is Action.BOOT:
-        _require_own_disk(sandbox)
-        changes["failure"] = None
+    if action is Action.CREATE:
+        changes = _first_shape(db, sandbox, host, settings)
     elif via is State.STARTING:
-        spec = sandbox.spec
-        runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
-        changes["image"] = resolve(db, sandbox.org_id, spec.template).image
-        changes["shape"] = Shape(runtime, spec.resources.resolve(settings.default_size))
+        if sandbox.state is not State.STOPPED:
+            _require_own_disk(sandbox)
+        assert sandbox.shape
+        size = replace(sandbox.shape.size, vcpu=sandbox.spec.resources.vcpu or sandbox.shape.size.vcpu)
+        changes = {"failure": None, "shape": replace(sandbox.shape, size=size)}
     if via in (State.STARTING, State.RESTORING):
-        changes |= {"generation": sandbox.generation + 1, "node_id": host.node_id}
-    return _move(db, sandbox, via, times.now(), **changes)
+        memory = (sandbox.shape or changes["shape"]).size.memory_mib
+        if action is not Action.CREATE or not sandbox.memory_mib:  # which says that it has been counted
+            uncounted = sandbox.state in (State.CREATING, State.FAILED)
+            quotas.require(db, sandbox.org_id, Usage(int(uncounted), memory))
+        changes |= {"generation": sandbox.generation + 1, "node_id": host.node_id, "memory_mib": memory}
+    return move(db, sandbox, via, times.now(), **changes)
 
 
-def claim(db: Connection, sandbox_id: str, host: Description, settings: Settings) -> Claim | None:
+def _next_step(db: Connection, operation: Operation, sandbox: Sandbox) -> Action | None:
+    """A rollback goes on as a wake or a start."""
+    if operation.action is not Action.ROLLBACK or not operation.outcome.snapshot_id:
+        return operation.action
+    if not operation.arguments.restart:
+        return None
+    return Action.START if sandbox.state in (State.STOPPED, State.STARTING) else Action.WAKE
+
+
+def claim(
+    db: Connection, sandbox_id: str, host: Description, settings: Settings, turn: Turn | None = None
+) -> Claim | None:
     """Take the sandbox's oldest open operation, if it has one."""
     sandbox = sandboxes.lock(db, sandbox_id)
     operation = operations.oldest_open(db, sandbox_id)
     if operation is None:
         return None
+    queued = operation.action is Action.CREATE and sandbox and sandbox.spec.queue_seconds
+    if sandbox and queued and not turn:
+        raise MustQueue(sandbox, None)
     now = times.now()
     operation = operations.advance(
         db, operation, EventType.CLAIMED, "running", now, found=sandbox.state if sandbox else None
@@ -86,36 +117,82 @@ def claim(db: Connection, sandbox_id: str, host: Description, settings: Settings
     try:
         if sandbox is None and operation.action is not Action.DELETE:
             raise not_found("the sandbox")
-        if begun := sandbox and _begin(db, operation.action, sandbox, host, settings):
+        if sandbox and turn and turn.refusal and sandbox.state is State.CREATING:
+            raise turn.refusal
+        if sandbox and operation.outcome.children:
+            return Claim(operation, sandbox)
+        action = _next_step(db, operation, sandbox) if sandbox else None
+        if begun := sandbox and action and _begin(db, action, sandbox, host, settings):
+            if action in (Action.CHECKPOINT, Action.FORK):
+                checkpoints.begin(db, operation, begun)
             return Claim(operation, begun)
     except SpaceError as error:
         if sandbox and operation.action is Action.CREATE:
-            _move(db, sandbox, State.FAILED, now, failure=_failure_of(error))
-        return Claim(
-            operations.advance(db, operation, EventType.FAILED, error.message, now, Fault.of(error)), None
-        )
+            if queued and turn and not turn.refusal and error.code is Code.QUOTA_EXCEEDED:
+                raise MustQueue(sandbox, error) from None
+            move(db, sandbox, State.FAILED, now, failure=_failure_of(error), snapshot_id=None)
+        _end_in_failure(db, operation, error)
+        return Claim(operation, None)
     return Claim(operations.advance(db, operation, EventType.COMPLETED, "nothing to do", now), None)
 
 
-def complete(db: Connection, operation: Operation) -> None:
-    now, goal = times.now(), states.GOAL.get(operation.action)
-    if goal is State.DELETED:
+def complete(db: Connection, operation: Operation, saved: SnapshotReport | None = None) -> None:
+    """One step of it. Short of its goal, the operation stays open and is claimed again."""
+    now, sandbox = times.now(), sandboxes.lock(db, operation.sandbox_id)
+    reached = (
+        states.LEADS_TO.get(sandbox.state) if sandbox and operation.action is not Action.UPDATE else None
+    )
+    if reached is State.DELETED:
         sandboxes.remove(db, operation.sandbox_id)
+        snapshots.unlist_of_sandbox(db, operation.sandbox_id)
         egress_logs.close(db, operation.sandbox_id, now)
-    elif goal and (sandbox := sandboxes.lock(db, operation.sandbox_id)):
-        _move(db, sandbox, goal, now, snapshot_id=snapshot_of(operation) if goal is State.SUSPENDED else None)
-    operations.advance(db, operation, EventType.COMPLETED, "done", now)
+    elif sandbox and reached:
+        # One that is woken only to be stopped keeps its snapshot until it has the next.
+        passing = operation.action in _ENDING and reached is State.RUNNING
+        move(db, sandbox, reached, now, **({} if passing else _resting_on(saved)))
+    if saved and reached is State.STOPPED:
+        operations.note(db, operation, replace(operation.outcome, disk_kept=saved.has_disk))
+    if states.GOAL.get(operation.action) in (None, reached):
+        operations.advance(
+            db,
+            operation,
+            EventType.COMPLETED,
+            "done",
+            now,
+            found=None if operation.action in states.GOAL else reached,
+        )
+
+
+def _resting_on(snapshot: SnapshotReport | None) -> dict[str, Any]:
+    own = snapshot.size_bytes if snapshot and snapshot.generation is not None else 0
+    return {"snapshot_id": snapshot and snapshot.id, "snapshot_bytes": own}
 
 
 def requeue(db: Connection, operation: Operation, error: SpaceError) -> None:
     operations.advance(db, operation, EventType.REQUEUED, error.message, times.now())
 
 
+def _end_in_failure(db: Connection, operation: Operation, error: SpaceError) -> None:
+    if operation.action in (Action.CHECKPOINT, Action.FORK):
+        snapshots.unlist(db, [checkpoints.snapshot_of(operation)])
+    operations.advance(db, operation, EventType.FAILED, error.message, times.now(), Fault.of(error))
+
+
 def fail(db: Connection, operation: Operation, error: SpaceError, holdings: Holdings) -> None:
     """The sandbox gets whatever state the worker reports."""
     if sandbox := sandboxes.lock(db, operation.sandbox_id):
+        if operation.action is Action.CREATE:
+            # Or it would pass for suspended, on the snapshot that it is from.
+            sandbox = sandboxes.update(db, sandbox, snapshot_id=None)
+        elif operation.action in _ENDING and sandbox.snapshot_id and sandbox.state is State.STOPPING:
+            # It goes back to that snapshot, and disowns the instance whose processes have been ended.
+            sandbox = sandboxes.update(db, sandbox, generation=sandbox.generation + 1)
         _align(db, sandbox, holdings, _failure_of(error))
-    operations.advance(db, operation, EventType.FAILED, error.message, times.now(), Fault.of(error))
+    _end_in_failure(db, operation, error)
+
+
+def _state_on(snapshot: SnapshotReport) -> State:
+    return State.SUSPENDED if snapshot.has_memory else State.STOPPED
 
 
 def observe(
@@ -128,15 +205,16 @@ def observe(
         else None
     )
     if sandbox.state is State.FAILED:
-        if any(snapshot.id == sandbox.snapshot_id for snapshot in holdings.snapshots):  # it has turned up
-            return State.SUSPENDED, sandbox.snapshot_id, None
+        for snapshot in holdings.snapshots:
+            if snapshot.id == sandbox.snapshot_id:  # it has turned up
+                return _state_on(snapshot), snapshot.id, None
         return State.FAILED, sandbox.snapshot_id, sandbox.failure
     if instance and instance.phase is not Phase.ENDED:
         return State.PAUSED if instance.phase is Phase.PAUSED else State.RUNNING, None, None
     for snapshot in holdings.snapshots:
         # An older snapshot does not count: going back to it would undo work in silence.
         if snapshot.id == sandbox.snapshot_id or snapshot.generation == sandbox.generation:
-            return State.SUSPENDED, snapshot.id, None
+            return _state_on(snapshot), snapshot.id, None
     if sandbox.snapshot_id:
         return State.FAILED, sandbox.snapshot_id, _SNAPSHOT_LOST
     return State.FAILED, None, (instance and instance.failure) or cause or _LOST
@@ -146,11 +224,13 @@ def _align(db: Connection, sandbox: Sandbox, holdings: Holdings, cause: Failure 
     state, snapshot_id, failure = observe(sandbox, holdings, cause)
     if state is sandbox.state:
         return sandbox
-    return _move(db, sandbox, state, times.now(), snapshot_id=snapshot_id, failure=failure)
+    found = next((each for each in holdings.snapshots if each.id == snapshot_id), None)
+    changes = _resting_on(found) | {"snapshot_id": snapshot_id, "failure": failure}
+    return move(db, sandbox, state, times.now(), **changes)
 
 
 def reconcile(db: Connection, sandbox_id: str, holdings: Holdings) -> Sandbox | None:
-    """Follow the worker. Call it only while none of the sandbox's operations is under way."""
+    """Follow the worker. Call it only while no step of an operation is under way."""
     sandbox = sandboxes.lock(db, sandbox_id)
     if sandbox is None or sandbox.state in (State.CREATING, State.DELETING):
         return sandbox

@@ -49,14 +49,16 @@ class WorkerLink:
         except OSError as error:
             raise WorkerAway(error) from None
 
-    async def ask(self, call: wire.Describe | wire.Watch | wire.Inspect, reply: type[T]) -> T:
+    async def ask(self, call: wire.Describe | wire.Watch | wire.Inspect | wire.Measure, reply: type[T]) -> T:
         seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect) else _QUICK_SECONDS
         async with self._exchange(call, seconds) as (_, payload):
             return codec.decode(reply, payload)
 
-    async def tell(
-        self, call: wire.Start | wire.Pause | wire.Resume | wire.Suspend | wire.Prune | wire.Govern
-    ) -> None:
+    async def save(self, call: wire.Save) -> wire.SnapshotReport:
+        async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
+            return codec.decode(wire.SnapshotReport, payload)
+
+    async def tell(self, call: wire.Order) -> None:
         async with self._exchange(call, _LIFECYCLE_SECONDS):
             return
 
@@ -64,7 +66,7 @@ class WorkerLink:
         async with self._exchange(wire.Connect(sandbox_id, generation), _QUICK_SECONDS) as (channel, _):
             return channel.take_sockets()[0]
 
-    async def ask_gateway(self, question: gateway.Report | gateway.Await, seconds: float | None) -> bytes:
+    async def ask_gateway(self, question: gateway.Question, seconds: float | None) -> bytes:
         async with self._exchange(wire.AskGateway(question), _QUICK_SECONDS) as (channel, _):
             with Channel(channel.take_sockets()[0]) as answer:
                 return (await within(seconds, answer.receive(gateway.MESSAGE_BYTES)))[1]

@@ -31,6 +31,14 @@ def pairs(error: SpaceError) -> list[dict[str, str]]:
     return [{"key": key, "value": value} for key, value in error.details.items()]
 
 
+def spelled(field: str, path: bytes) -> dict[str, str]:
+    """JSON cannot hold a name that is not UTF-8, so that one comes in base64 too."""
+    try:
+        return {field: path.decode()}
+    except UnicodeDecodeError:
+        return {field: path.decode(errors="replace"), f"{field}_base64": base64.b64encode(path).decode()}
+
+
 class Framer:
     """Numbers one connection's frames."""
 
@@ -38,6 +46,8 @@ class Framer:
         self._epoch, place = (1, 0) if last_id is None else divmod(last_id, _EPOCH)
         self.after = place // 2 if 1 <= self._epoch <= _LAST_EPOCH else None
         """The last chunk that the client has, or None if its id is none of ours."""
+        self.resumed = last_id is not None
+        self._file_events = 0
 
     def _id(self, seq: int, resync: bool) -> int:
         return self._epoch * _EPOCH + 2 * seq + resync
@@ -62,6 +72,23 @@ class Framer:
                 frame |= {"status": exit.status, "output_truncated": truncated}
                 yield frame | ({"cause": exit.cause} if exit.cause else {}), None
                 yield {"type": "closed", "reason": "backend_closed"}, None
+            case events.FileChanged(path, change):
+                self._file_events += 1
+                frame = {
+                    "type": "file_event",
+                    "seq": self._file_events,
+                    **spelled("path", path),
+                    "kind": change,
+                }
+                yield frame, self._id(self._file_events, False)
+            case events.Unwatched():
+                self._file_events += 1
+                yield (
+                    {"type": "resync_required", "reason": "file_watch_restarted"},
+                    self._id(self._file_events, True),
+                )
+            case events.Closed(reason):
+                yield {"type": "closed", "reason": reason}, None
             case events.Reconnecting(reason, generation):
                 yield {"type": "backend_reconnecting", "reason": reason, "route_generation": generation}, None
             case events.Reconnected(generation, node_id):

@@ -10,8 +10,8 @@ from spacebox.control.service import Control
 from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import Framer, last_event_id, pairs
 from spacebox.dataplane.websocket import Attaches
-from spacebox.model import ids
-from spacebox.model.errors import Code, SpaceError
+from spacebox.model import sessions
+from spacebox.model.errors import Code, SpaceError, invalid
 
 PREFIX = "/v1/sessions/"
 
@@ -66,12 +66,16 @@ def router(control: Control) -> APIRouter:
         session_id: str,
         last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     ) -> Response:
-        """Start the command if it has not started, and stream its output and exit."""
-        session_id = ids.parse(ids.Prefix.COMMAND, session_id)
+        """Start the command if it has not started, and stream its output and exit; or a watch's changes."""
+        session_id = sessions.parse_id(session_id)
         token, framer = tokens.attachment_token(request), Framer(last_event_id(last_id))
         if token is None:
             raise SpaceError(Code.UNAUTHORIZED, "the session's attachment token is missing")
-        session = await control.commands.by_token(session_id, token)
+        session = await control.sessions.by_token(session_id, token)
+        if session.kind is sessions.Kind.FILE_WATCH:
+            return sse.session_stream(control.watches.attach(session, resumed=framer.resumed), framer)
+        if session.kind is not sessions.Kind.PROCESS:
+            raise invalid(f"a {session.kind} session has no event stream")
         return sse.session_stream(control.commands.attach(session, framer.after), framer)
 
     routes.add_websocket_route(PREFIX + "{session_id}/attach", Attaches(control).serve)

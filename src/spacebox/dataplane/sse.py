@@ -1,17 +1,19 @@
-"""Server-sent events."""
+"""Server-sent events, and other streamed replies."""
 
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from spacebox.control.attachment import Attachment
+from spacebox.control.watches import Watch
 from spacebox.dataplane.frames import Framer, error_frame
 from spacebox.model import events
 from spacebox.model.errors import SpaceError
+from spacebox.wire.racing import first_of
 
 MEDIA_TYPE = "text/event-stream"
 OPENAPI_CONTENT = {MEDIA_TYPE: {"schema": {"type": "string"}}}
@@ -36,28 +38,47 @@ def encode(name: str, data: Mapping[str, object], event_id: int | None = None) -
     return f"event: {name}\ndata: {json.dumps(data, separators=(',', ':'))}\n{tail}\n".encode()
 
 
+async def until_disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
 class EventStream(Response):
-    """Opens its source only when it is sent, so that nothing is left open if it never is."""
+    """Opens its source only when it is sent, so that nothing is left open if it never is.
+
+    If the source fails later, the connection is cut, and the client can tell that the body is not whole.
+    """
 
     def __init__(
         self,
         source: Callable[[AsyncExitStack], Awaitable[Chunks]],
         status_code: int = 200,
         fallback: Response | None = None,
+        media_type: str = MEDIA_TYPE,
     ) -> None:
         self._source = source
         self._fallback = fallback
         self.status_code = status_code
         self.background = None
         self.raw_headers = [
-            (b"content-type", MEDIA_TYPE.encode()),
+            (b"content-type", media_type.encode()),
             (b"cache-control", b"no-cache"),
             (b"x-accel-buffering", b"no"),
         ]
 
+    @classmethod
+    def of(cls, chunks: Callable[[], Chunks]) -> "EventStream":
+        """For a source that has nothing to open."""
+
+        async def source(_: AsyncExitStack) -> Chunks:
+            return chunks()
+
+        return cls(source)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
-        if scope.get(HEAD_REQUEST):  # must not start a command
+        head = scope.get(HEAD_REQUEST)
+        if head and self.headers["content-type"] == MEDIA_TYPE:  # must not start a command
             await send(start)
             await send({"type": "http.response.body"})
             return
@@ -73,19 +94,15 @@ class EventStream(Response):
 
             async def pump() -> None:
                 await send(start)
-                async for chunk in chunks:
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                await send({"type": "http.response.body"})
+                with suppress(SpaceError):
+                    while not head and (chunk := await anext(chunks, None)) is not None:
+                        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    await send({"type": "http.response.body"})
 
-            async with asyncio.TaskGroup() as tasks:
-                pumping = tasks.create_task(pump())
-                # This also comes once the response is complete.
-                while (await receive())["type"] != "http.disconnect":
-                    pass
-                pumping.cancel()
+            await first_of(pump(), until_disconnected(receive))
 
 
-async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -> Chunks:
+async def _session_chunks(attachment: Attachment | Watch, framer: Framer, lead: bytes) -> Chunks:
     loop = asyncio.get_running_loop()
     sent_at = loop.time()
     try:
@@ -94,9 +111,9 @@ async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -
                 chunk = b"".join(
                     encode(frame["type"], frame, number) for frame, number in framer.frames(event)
                 )
-                if isinstance(event, events.Attached):  # Started follows at once, and one write serves both
+                if isinstance(event, events.Attached):  # another follows at once, and one write serves both
                     lead += chunk
-                elif chunk or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
+                elif chunk or lead or loop.time() - sent_at >= _HEARTBEAT_SECONDS:
                     yield lead + chunk or HEARTBEAT
                     lead, sent_at = b"", loop.time()
     except SpaceError as error:
@@ -104,7 +121,7 @@ async def _session_chunks(attachment: Attachment, framer: Framer, lead: bytes) -
 
 
 def session_stream(
-    attach: AbstractAsyncContextManager[Attachment],
+    attach: AbstractAsyncContextManager[Attachment | Watch],
     framer: Framer,
     *,
     lead: bytes = b"",

@@ -4,7 +4,7 @@ import re
 
 from starlette.requests import HTTPConnection
 
-from spacebox.control.commands import TOKEN_PREFIX
+from spacebox.model.accounts import ATTACHMENT_PREFIX
 from spacebox.model.errors import invalid
 
 _QUERY_NAMES = ("token", "access_token", "data_plane_token")
@@ -24,14 +24,18 @@ def subprotocols(connection: HTTPConnection) -> list[str]:
 
 
 def check_shape(token: str) -> str:
-    if not re.fullmatch(TOKEN_PREFIX + r"[!-~]{1,128}", token):
-        raise invalid(f"this route takes the session's attachment token, which starts with {TOKEN_PREFIX}")
+    if not re.fullmatch(ATTACHMENT_PREFIX + r"[!-~]{1,128}", token):
+        raise invalid(
+            f"this route takes the session's attachment token, which starts with {ATTACHMENT_PREFIX}"
+        )
     return token
 
 
-def attachment_token(connection: HTTPConnection) -> str | None:
-    if any(name in connection.query_params for name in _QUERY_NAMES):
+def attachment_token(connection: HTTPConnection, *, proxied: bool = False) -> str | None:
+    """The query of a `proxied` request is the guest's, and may have a token of its own."""
+    values = (value for name in _QUERY_NAMES for value in connection.query_params.getlist(name))
+    if any(not proxied or value.startswith(ATTACHMENT_PREFIX) for value in values):
         raise invalid("a token in the address would end up in logs; send it in the Authorization header")
-    offered = (entry for entry in subprotocols(connection) if entry.startswith(TOKEN_PREFIX))
+    offered = (entry for entry in subprotocols(connection) if entry.startswith(ATTACHMENT_PREFIX))
     token = bearer(connection) or next(offered, None)
     return token and check_shape(token)

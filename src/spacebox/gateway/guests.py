@@ -12,9 +12,9 @@ from spacebox.gateway.journal import Journal
 from spacebox.gateway.outside import Outside, is_probe
 from spacebox.gateway.resolver import STAND_INS, Answers, Resolution
 from spacebox.gateway.streams import Turns
-from spacebox.model.egress.events import Event, Reason
+from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.model.egress.verdict import Flow, Rules, Verdict, judge_answer, judge_name
-from spacebox.wire.gateway import Charter
+from spacebox.wire.gateway import Charter, Counts
 
 if TYPE_CHECKING:
     from spacebox.gateway.certificates import Issuer
@@ -41,7 +41,7 @@ class Guest:
         self.answers = Answers()
         self.reviews: set[Callable[[], None]] = set()
         """Called after each change of the charter."""
-        self._lookups = 0
+        self._lookups = self._connections = self._denied = self._bytes = 0
         self._dials_paid_until = 0.0
         self._issuer: Issuer | None = None
 
@@ -59,6 +59,14 @@ class Guest:
 
     def record(self, event: Event) -> None:
         self.journal.add(self.charter.sandbox_id, event)
+        if event.kind in (EventKind.CONNECTION, EventKind.CONNECTION_END):
+            self._bytes += event.bytes_sent + event.bytes_received
+        if event.kind is EventKind.CONNECTION:
+            self._connections += 1
+            self._denied += not event.reason.allows
+
+    def counts(self) -> Counts:
+        return Counts(True, len(self.reviews), self._connections, self._denied, self._bytes)
 
     async def await_dial(self) -> None:
         now = time.monotonic()

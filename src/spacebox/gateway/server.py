@@ -58,6 +58,11 @@ class _Gateway:
                 await self._release(self._served.keys() - set(call.instances))
             case wire.Report():
                 return frames.OK, codec.encode(self._journal.batch(call.acknowledged))
+            case wire.Count():
+                guests = (
+                    each for each, _ in self._served.values() if each.charter.sandbox_id == call.sandbox_id
+                )
+                return frames.OK, codec.encode(next(map(Guest.counts, guests), wire.Counts()))
             case wire.Await():
                 await first_of(self._journal.await_news(call.acknowledged), channel.hung_up())
         return frames.OK, b""

@@ -4,6 +4,10 @@ import os
 
 from spacebox.guest.refusal import Refusal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spacebox.guest.command import Json
+
 _FILE_BYTES = 4 * 1024 * 1024
 
 
@@ -14,6 +18,10 @@ class Account:
         self.gid = gid
         self.groups = groups
         self.home = home
+
+    def start(self, defaults: "Json") -> str:
+        """Where a relative path starts."""
+        return defaults.get("workdir") or (self.home if os.path.isdir(self.home) else "/")
 
 
 ROOT = Account("root", 0, 0, [0], "/")

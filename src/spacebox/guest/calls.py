@@ -6,7 +6,7 @@ import socket
 import time
 from _operator import _compare_digest
 
-from spacebox.guest import equipment, sudo
+from spacebox.guest import equipment, identity, sudo, volumes
 from spacebox.guest.link import Link, message
 from spacebox.guest.refusal import Refusal
 from spacebox.guest.table import Table
@@ -14,6 +14,7 @@ from spacebox.wire import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from spacebox.guest.boot import Layers
     from spacebox.guest.command import Command, Json
     from spacebox.guest.groups import Groups
 
@@ -21,7 +22,10 @@ _PAGE_BYTES = 2 * 1024 * 1024
 
 
 class Agent:
-    def __init__(self, boot: "Json", groups: "Groups") -> None:
+    def __init__(self, boot: "Json", groups: "Groups", layers: "Layers") -> None:
+        self._groups = groups
+        self._layers = layers
+        self._unmounted: list[Json] = boot["volumes"]
         self.table = Table(boot["output_bytes"], boot["max_processes"], groups)
         self._key: bytes = boot["key"].encode()
         self._on_linux: bool = boot["on_linux"]
@@ -45,7 +49,7 @@ class Agent:
                     if (reply := handler(request, link)) is not None:
                         link.send(frames.OK, reply)
                 except Refusal as refusal:
-                    link.send(frames.ERROR, {"code": refusal.code, "message": refusal.message})
+                    link.refuse(refusal)
             except OSError:
                 return
             finally:
@@ -61,7 +65,14 @@ class Agent:
         return {}
 
     def call_bind(self, request: "Json", link: Link) -> "Json":
+        identity.reseed(bytes.fromhex(request["entropy"]), self._on_linux)
         self._key = request["key"].encode()
+        # They led to the host of an earlier instance, which will never answer.
+        for stale in self._links - {link}:
+            try:
+                stale.socket.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                continue
         self._defaults = request["defaults"]
         self._bound_env = self._defaults["env"]
         if "equipment" in request:
@@ -69,13 +80,9 @@ class Agent:
         # gVisor follows the host's clock by itself, and refuses to set it.
         if self._on_linux:
             self.call_set_clock(request, link)
-        try:
-            fd = os.open("/dev/urandom", os.O_WRONLY | os.O_NONBLOCK)
-        except OSError:
-            pass  # root removed it, which must not keep the sandbox from waking
-        else:
-            os.write(fd, bytes.fromhex(request["entropy"]))
-            os.close(fd)
+        identity.publish(request["sandbox_id"])
+        volumes.mount(self._unmounted, self._defaults["user"])
+        self._unmounted = []
         if self._sudo_stand_in and self._defaults["sudo"]:
             self._sudo_stand_in = False
             sudo.offer(self._defaults["user"], self.table)
@@ -92,6 +99,51 @@ class Agent:
 
     def call_sync(self, request: "Json", link: Link) -> "Json":
         os.sync()
+        volumes.settle()
+        return {}
+
+    def call_run_hook(self, request: "Json", link: Link) -> "Json":
+        identity.run_hook(request, self.table, self._defaults)
+        return {}
+
+    def call_end_all(self, request: "Json", link: Link) -> "Json":
+        self.table.end_all(request["grace"])
+        return {}
+
+    def call_usage(self, request: "Json", link: Link) -> "Json":
+        commands, processes = self.table.idle_seconds()
+        disk = os.statvfs("/")
+        return {
+            "command_idle": max(0.0, commands),
+            "process_idle": max(0.0, processes),
+            "memory": self._groups.memory_bytes(),
+            "tasks": max(0, self._groups.task_count()),
+            "disk_free": disk.f_bavail * disk.f_frsize,
+        }
+
+    # These modules are loaded when they are first needed, which spares every boot their time and memory.
+
+    def call_files(self, request: "Json", link: Link) -> None:
+        from spacebox.guest import files
+
+        files.serve(request, link, self._defaults)
+
+    def call_diff(self, request: "Json", link: Link) -> "Json":
+        from spacebox.guest import differences
+
+        return differences.serve(request, link, self._layers)
+
+    def call_dial(self, request: "Json", link: Link) -> None:
+        from spacebox.guest import tunnels
+
+        tunnels.serve(request["port"], link)
+
+    def call_export(self, request: "Json", link: Link) -> "Json":
+        from spacebox.guest import accounts, flows, packing, paths
+
+        with paths.acting_as(accounts.ROOT):
+            os.fchdir(self._layers.upper)
+            packing.pack(flows.Outflow(link), exact=True)
         return {}
 
     def call_free_memory(self, request: "Json", link: Link) -> "Json":
@@ -162,7 +214,8 @@ class Agent:
         misplaced = after > (0 if reader else log.last_seq)
         reader = reader or log.attach(name, 0 if misplaced else after)
         try:
-            link.send(frames.OK, {"pid": command.pid, "after": reader.seq, "misplaced": misplaced})
+            place = {"after": reader.seq, "misplaced": misplaced, "last": log.last_seq}
+            link.send(frames.OK, {"pid": command.pid, **place})
             ended = False
             while not ended:
                 batch, ended = log.read(name, reader, frames.HEARTBEAT_SECONDS)

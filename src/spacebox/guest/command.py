@@ -34,6 +34,7 @@ class Command:
         self.deadline: float | None = None
         self.shown = {key: spec.get(key) for key in ("argv", "cwd", "user")}
         self.weight = sum(len(word) + 64 for word in spec["argv"])
+        self.on_terminal = bool(spec.get("pty"))
         self.stdio = Stdio(spec.get("stdin", False), spec.get("pty"))
         self.group: Group | None = None
         """None once nothing of the command is left."""
@@ -53,7 +54,7 @@ class Command:
             if spec.get("pty"):
                 env["TERM"] = "xterm-256color"
             env |= defaults["env"] | spec.get("env", {})
-            base = defaults.get("workdir") or (account.home if os.path.isdir(account.home) else "/")
+            base = account.start(defaults)
             cwd = os.path.join(base, spec["cwd"]) if spec.get("cwd") else base
             self.group = self._groups.take()
             self._earlier_memory_kills = self.group.memory_kills()

@@ -3,6 +3,8 @@
 import os
 import stat
 
+from spacebox.guest import boot
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spacebox.guest.command import Json
@@ -25,9 +27,11 @@ def _read(path: str) -> bytes:
 
 def _write(path: str, content: bytes) -> None:
     """Whole or not at all, since a client may be reading it."""
-    if _read(path) == content:
-        return
     path = os.path.realpath(path)
+    if _read(path) == content:
+        if content:
+            boot.note_own(path)
+        return
     partial = f"{path}.{os.urandom(4).hex()}"
     try:
         os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
@@ -35,6 +39,7 @@ def _write(path: str, content: bytes) -> None:
             os.fchmod(file.fileno(), 0o644)
             file.write(content)
         os.rename(partial, path)
+        boot.note_own(path)
     except OSError:
         if os.path.lexists(partial):
             os.unlink(partial)

@@ -92,6 +92,10 @@ class Groups(ABC):
     def task_count(self) -> int:
         """Of all commands, zombies included: they hold their slots."""
 
+    def memory_bytes(self) -> int | None:
+        """Of all commands, where only the guest can tell."""
+        return None
+
     def take(self) -> Group:
         try:
             return self._spare.pop()

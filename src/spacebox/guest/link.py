@@ -3,6 +3,7 @@
 import json
 import socket
 
+from spacebox.guest.refusal import Refusal
 from spacebox.wire import frames
 
 TYPE_CHECKING = False
@@ -34,9 +35,27 @@ class Link:
             raise ConnectionAbortedError("unexpected frame")
         return self._take(size)
 
+    def take_unread(self) -> bytes:
+        return self._take(len(self._buffer))
+
     def receive_json(self, kind: int) -> "Json":
         content: Json = json.loads(self.receive(kind))
         return content
 
     def send(self, kind: int, content: "Json") -> None:
         self.socket.sendall(message(kind, content))
+
+    def send_parts(self, items: "list[Json]") -> None:
+        """A long listing, ahead of the reply, in DATA frames that each hold a JSON list."""
+        part: list[bytes] = []
+        size = 0
+        for text in (json.dumps(item).encode() for item in items):
+            if size + len(text) > frames.DATA_BYTES - 2:
+                self.socket.sendall(frames.pack(frames.DATA, b"[%s]" % b",".join(part)))
+                part, size = [], 0
+            part.append(text)
+            size += len(text) + 1
+        self.socket.sendall(frames.pack(frames.DATA, b"[%s]" % b",".join(part)))
+
+    def refuse(self, refusal: Refusal) -> None:
+        self.send(frames.ERROR, {"code": refusal.code, "message": refusal.message})

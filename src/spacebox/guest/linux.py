@@ -1,10 +1,15 @@
 """The system calls that the agent needs and `os` lacks."""
 
 import ctypes
+import errno
 import os
+import socket
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
+MS_RDONLY = 1
+MS_NOSUID = 2
+MS_NODEV = 4
 MS_BIND = 0x1000
 MS_REC = 0x4000
 MNT_DETACH = 2
@@ -12,7 +17,6 @@ CLONE_FS = 0x200
 
 _PR_CAPBSET_DROP, _CAP_SYS_BOOT = 24, 22
 _PR_SET_SECCOMP, _SECCOMP_FILTER = 22, 2
-_AF_INET, _IPPROTO_ICMP, _EPERM = 2, 1, 1
 
 _PIVOT_ROOT, _SETGROUPS, _SETRESUID, _SETRESGID, _SOCKET = {
     "x86_64": (155, 116, 117, 119, 41),
@@ -52,6 +56,13 @@ def become(uid: int, gid: int, groups: list[int]) -> None:
     _check(_libc.syscall(_SETRESUID, ctypes.c_uint(uid), ctypes.c_uint(uid), 0), "setresuid")
 
 
+def act_as(uid: int, gid: int, groups: list[int]) -> None:
+    """This thread gets the user's rights to files. Its real uid stays root's, so the user cannot kill it."""
+    _check(_libc.syscall(_SETGROUPS, len(groups), (ctypes.c_uint * len(groups))(*groups)), "setgroups")
+    _check(_libc.syscall(_SETRESGID, -1, ctypes.c_uint(gid), -1), "setresgid")
+    _check(_libc.syscall(_SETRESUID, -1, ctypes.c_uint(uid), -1), "setresuid")
+
+
 def act_as_root() -> None:
     """For this thread, whose real uid stays the user's."""
     _check(_libc.syscall(_SETRESUID, -1, 0, -1), "setresuid")
@@ -67,9 +78,9 @@ def forbid_pinging() -> None:
     load, equal, give, allow, fail = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
     steps = [
         *((load, 0, 0, 0), (equal, 0, 5, _SOCKET)),
-        *((load, 0, 0, 16), (equal, 0, 3, _AF_INET)),
-        *((load, 0, 0, 32), (equal, 0, 1, _IPPROTO_ICMP)),
-        *((give, 0, 0, fail | _EPERM), (give, 0, 0, allow)),
+        *((load, 0, 0, 16), (equal, 0, 3, socket.AF_INET)),
+        *((load, 0, 0, 32), (equal, 0, 1, socket.IPPROTO_ICMP)),
+        *((give, 0, 0, fail | errno.EPERM), (give, 0, 0, allow)),
     ]
     code = (ctypes.c_uint64 * len(steps))(*(op | yes << 16 | no << 24 | k << 32 for op, yes, no, k in steps))
     program = (ctypes.c_uint64 * 2)(len(steps), ctypes.addressof(code))
@@ -87,3 +98,20 @@ def task_count() -> int:
     info = ctypes.create_string_buffer(128)
     _check(_libc.sysinfo(info), "sysinfo")
     return int.from_bytes(info.raw[80:82], "little")
+
+
+def new_inotify() -> int:
+    fd: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    _check(fd, "inotify")
+    return fd
+
+
+def add_watch(inotify: int, path: str, mask: int) -> int:
+    watch: int = _libc.inotify_add_watch(inotify, os.fsencode(path), ctypes.c_uint32(mask))
+    _check(watch, "inotify")
+    return watch
+
+
+def remove_watch(inotify: int, watch: int) -> None:
+    """One that has gone with its folder is no error."""
+    _libc.inotify_rm_watch(inotify, watch)

@@ -76,3 +76,6 @@ class LinuxGroups(Groups):
 
     def task_count(self) -> int:
         return int(read(f"{_ROOT}/pids.current"))
+
+    def memory_bytes(self) -> int:
+        return int(read(f"{_ROOT}/memory.current"))

@@ -34,7 +34,7 @@ def main() -> None:
     listener = socket.socket()
     listener.bind((frames.GUEST_ADDRESS, frames.AGENT_PORT))
     listener.listen(1024)
-    boot.enter_root(boots_again=settings["on_linux"])
+    layers = boot.enter_root(boots_again=settings["on_linux"])
     if settings["on_linux"]:
         from spacebox.guest.linux_groups import LinuxGroups
 
@@ -51,7 +51,7 @@ def main() -> None:
         os.dup2(null, fd)
     os.close(null)
     children.ignore_signals()
-    agent = Agent(settings, groups)
+    agent = Agent(settings, groups, layers)
     _thread.stack_size(_STACK_BYTES)
     _thread.start_new_thread(_accept_forever, (listener, agent))
     _thread.start_new_thread(agent.table.patrol_forever, ())

@@ -1,6 +1,8 @@
 """All the commands that the agent knows, and the limits that span them."""
 
 import _thread
+import os
+import signal
 import threading
 import time
 
@@ -34,6 +36,7 @@ class Table:
         self._alarm = threading.Event()
         self._next_patrol: float | None = None
         self._enforcing = threading.Lock()
+        self._last_process = 0.0
 
     def start(self, process_id: str, spec: "Json", defaults: "Json", reader_name: str) -> Reader | None:
         """Returns the command's first reader. A second start of one id does nothing."""
@@ -127,11 +130,38 @@ class Table:
             if (excess := excess - size) <= 0:
                 return
 
+    def idle_seconds(self) -> tuple[float, float]:
+        """For how long no command has run, and for how long nothing that one started has been left."""
+        with self._changed:
+            now = time.time()
+            started = [command for command in self._commands.values() if not command.refusal]
+            ends = [command.exit["ended_at"] if command.exit else now for command in started]
+            last = max(ends, default=0.0)
+            return now - last, 0.0 if self.alive() else now - max(last, self._last_process)
+
+    def end_all(self, grace: float) -> None:
+        """As at a shutdown: every process is asked first."""
+        deadline = time.monotonic() + grace
+        for command, group in self.alive() if grace else ():
+            for pid in group.pids():
+                # An interactive shell ignores SIGTERM.
+                for number in (signal.SIGTERM, *[signal.SIGHUP] * command.on_terminal, signal.SIGCONT):
+                    try:
+                        os.kill(pid, number)
+                    except ProcessLookupError:
+                        break
+        while time.monotonic() < deadline and any(group.pids() for _, group in self.alive()):
+            time.sleep(0.02)
+        for command, _ in self.alive():
+            command.kill()
+
     def _plan_patrol(self) -> float | None:
         """Seconds until the next, or None while no command is alive."""
         with self._changed:
             self._alarm.clear()
             gone = [command for command in self._alive.values() if not command.group]
+            if gone:
+                self._last_process = time.time()
             # They are forgotten in the order of their ends.
             for command in sorted(gone, key=lambda command: (command.exit or {}).get("ended_at", 0)):
                 del self._alive[command.id]

@@ -13,6 +13,8 @@ class Home:
         self.operator_key = self.credentials / "operator.key"
         self.tenant_key = self.credentials / "api.key"
         self.console_password = self.credentials / "console-password"
+        self.certificate = self.credentials / "server.crt"
+        self.login = root / "login.json"
         self.added_packages = root / "added-packages.txt"
         self.log = root / "server.log"
 
@@ -36,11 +38,13 @@ class Home:
         self.worker = root / "worker"
         self.installed = self.worker / "installed.json"
         self.package_sources = self.worker / "package-sources.json"
+        self.certificate_key = self.worker / "server.key"
         self.layers = self.worker / "layers"
         self.programs = self.worker / "programs"
         self.drives = self.worker / "drives"
         self.instances = self.worker / "instances"
         self.snapshots = self.worker / "snapshots"
+        self.volumes = self.worker / "volumes"
         self.trials = self.worker / "trials"
         self.bench = root / "bench"
         self.doctor = root / "doctor"
@@ -58,6 +62,7 @@ class Home:
             self.worker,
             self.control,
             self.credentials,
+            self.login,
             self.added_packages,
             self.log,
             self.run,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from spacebox.host import egress_values, typed_files, values
 from spacebox.host.egress_values import Parsed, Proxy
@@ -41,6 +42,27 @@ class Settings:
     data_plane_listen: Address = _setting(
         Address("127.0.0.1", 8090), values.address, "Where the data plane listens."
     )
+    public_url: str | None = _setting(
+        None, values.origin, "The address by which remote clients reach the API. See remote.md."
+    )
+    tls: str = _setting(
+        "auto",
+        values.choice("auto", "on", "off"),
+        "Whether the listeners speak TLS: `on`, `off`, or `auto` as remote.md says.",
+    )
+    tls_certificate: Path | None = _setting(
+        None, values.path, "The server's certificate chain, in PEM. Else one is generated."
+    )
+    tls_key: Path | None = _setting(None, values.path, "Its key, if that is not in the same file.")
+    allowed_hosts: tuple[str, ...] | None = _setting(
+        None, values.several(values.host_name), "Further names by which the API may be reached, with commas."
+    )
+    allowed_origins: tuple[str, ...] | None = _setting(
+        None, values.several(values.origin), "Origins of other sites' pages that may call it, with commas."
+    )
+    preview_domain: str = _setting(
+        "localhost", values.domain, "The wildcard domain under which each port has its host name."
+    )
     console_password: str | None = _setting(
         None, values.password, "The password of `root@local`. Generated at first start if unset.", secret=True
     )
@@ -50,6 +72,9 @@ class Settings:
     )
     api_token: str | None = _setting(
         None, values.token, "For clients: the key, if it is not this home's.", secret=True
+    )
+    api_ca_file: Path | None = _setting(
+        None, values.path, "For clients: the certificates to trust for the API, in place of the usual ones."
     )
     template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
     runtimes: tuple[RuntimeName, ...] = _setting(
@@ -160,6 +185,13 @@ class Settings:
         8192, values.whole(limits.MIN_MEMORY_MIB), "The most memory that a sandbox may ask for."
     )
     max_disk_mib: int = _setting(131072, values.whole(1), "The most disk that a sandbox may ask for.")
+    max_volume_mib: int = _setting(131072, values.whole(limits.MIN_VOLUME_MIB), "The largest volume.")
+    max_lifetime_seconds: int | None = _setting(
+        None, values.whole(1), "The default and the most of a sandbox's `max_lifetime`."
+    )
+    suspended_retention_seconds: int | None = _setting(
+        None, values.whole(1), "The same for `suspended_retention`."
+    )
     max_processes: int = _setting(512, values.whole(16, 32768), "Processes and threads in one sandbox.")
     max_open_files: int = _setting(
         8192, values.whole(256, 1048576), "Open descriptors of one process in a sandbox."
@@ -187,6 +219,14 @@ class Settings:
         values.choice("debug", "info", "warning", "error"),
         "How much the server logs: `debug`, `info`, `warning` or `error`.",
     )
+
+    @property
+    def serves_tls(self) -> bool:
+        if self.tls != "auto":
+            return self.tls == "on"
+        public = urlsplit(self.public_url or "")
+        behind_a_proxy = self.listen.is_loopback and self.listen.port != (public.port or 443)
+        return self.tls_certificate is not None or (public.scheme == "https" and not behind_a_proxy)
 
     @property
     def default_size(self) -> Size:
@@ -217,7 +257,14 @@ def spell(value: object) -> str:
 
 _FIELDS = {declared.name: declared for declared in fields(Settings)}
 # These may be a list or a table in config.toml.
-_LISTS = ("runtimes", "egress_private_ranges", "egress_refused_ranges", "dns_servers")
+_LISTS = (
+    "runtimes",
+    "allowed_hosts",
+    "allowed_origins",
+    "egress_private_ranges",
+    "egress_refused_ranges",
+    "dns_servers",
+)
 _DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
 
 
@@ -243,6 +290,10 @@ def parse(texts: Mapping[str, str], origins: Mapping[str, str] | None = None) ->
         raise invalid(f"{variable('runtime_fallback')} names a runtime that {variable('runtimes')} forbids")
     if settings.gateway_uid and settings.gateway_uid == settings.control_uid:
         raise invalid(f"{variable('gateway_uid')} must differ from {variable('control_uid')}")
+    if settings.tls_key and not settings.tls_certificate:
+        raise invalid(f"{variable('tls_key')} needs {variable('tls_certificate')}")
+    if settings.serves_tls and (settings.public_url or "").startswith("http:"):
+        raise invalid(f"{variable('public_url')} must start with https://, since the server speaks TLS")
     for name in ("vcpu", "memory_mib", "disk_mib"):
         if getattr(settings.default_size, name) > getattr(settings.largest_size, name):
             raise invalid(f"{variable('default_' + name)} is above {variable('max_' + name)}")

@@ -22,6 +22,10 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
+    def is_loopback(self) -> bool:
+        return self.host in ("localhost", "::1") or self.host.startswith("127.")
+
+    @property
     def url(self) -> str:
         """Where a client on this host finds it."""
         return f"http://{Address({'0.0.0.0': '127.0.0.1', '::': '::1'}.get(self.host, self.host), self.port)}"
@@ -42,6 +46,30 @@ def url(text: str) -> str:
     except ValueError:
         raise ValueError("an address with a valid port") from None
     return text.rstrip("/")
+
+
+def origin(text: str) -> str:
+    parts = urlsplit(text := url(text).lower())
+    if parts.path or "@" in parts.netloc or not parts.hostname or not text.isascii():
+        raise ValueError("a scheme and a host with no path, such as https://boxes.example.com")
+    return text
+
+
+def domain(text: str) -> str:
+    name = text.lower().removeprefix("*").strip(".")
+    if not re.fullmatch(r"([a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z][a-z0-9_-]{0,62}", name) or len(name) > 200:
+        raise ValueError("a host name with no scheme or port, such as boxes.example.com")
+    return name
+
+
+def host_name(text: str) -> str:
+    if "*" in text:
+        raise ValueError("host names with no wildcard")
+    return domain(text)
+
+
+def several(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
+    return lambda text: tuple(map(parse, re.findall(r"[^\s,]+", text)))
 
 
 def token(text: str) -> str:

@@ -2,11 +2,17 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from spacebox.model.errors import forbidden
+from spacebox.model.quotas import Quotas
+
 OPERATOR_EMAIL = "root@local"
+ATTACHMENT_PREFIX = "dpt_"
+SCOPED_PREFIX = "sst_"
+LINK_PREFIX = "spl_"
 
 
 class Role(StrEnum):
@@ -24,6 +30,7 @@ class Organization:
     id: str
     name: str
     created_at: datetime
+    quotas: Quotas = field(default_factory=Quotas)
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,25 @@ class ApiKey:
     revoked_at: datetime | None = None
 
 
+class Ability(StrEnum):
+    COMMANDS = "commands"
+    FILES = "files"
+    PORTS = "ports"
+
+
+@dataclass(frozen=True)
+class ScopedToken:
+    """Good for one sandbox, until it expires or the key or login that made it ends."""
+
+    id: str
+    sandbox_id: str
+    abilities: tuple[Ability, ...]
+    token_hash: str
+    issuer_hash: str
+    created_at: datetime
+    expires_at: datetime
+
+
 @dataclass(frozen=True)
 class Caller:
     org_id: str
@@ -62,6 +88,18 @@ class Caller:
     """Comes with the credential, not the user: a tenant's key that acts as the operator's user lacks it."""
     token_hash: str
     by_login: bool
+    scope: ScopedToken | None = None
+
+    def can(self, ability: Ability) -> bool:
+        return self.scope is None or ability in self.scope.abilities
+
+    def require(self, ability: Ability) -> None:
+        if not self.can(ability):
+            raise forbidden(f"this token lacks the ability {ability}")
+
+    def cap(self, expiry: datetime) -> datetime:
+        """Nothing that a scoped token hands out outlasts it."""
+        return min(expiry, self.scope.expires_at) if self.scope else expiry
 
 
 @dataclass(frozen=True)

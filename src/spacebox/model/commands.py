@@ -1,4 +1,4 @@
-"""Commands, their sessions, and the processes that they become."""
+"""Commands, and the processes that they become."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -70,38 +70,3 @@ class Process:
     cwd: str | None
     user: str | None
     exit: Exit | None
-
-
-class SessionState(StrEnum):
-    PENDING = "pending"
-    OPEN = "open"
-    CLOSED = "closed"
-
-
-@dataclass(frozen=True)
-class Session:
-    id: str
-    org_id: str
-    sandbox_id: str
-    spec: CommandSpec
-    token_hash: str
-    token_expires_at: datetime
-    created_at: datetime
-    updated_at: datetime
-    expires_at: datetime
-    started_at: datetime | None = None
-    """Set before the agent is asked, and never cleared: that is why a command cannot run twice."""
-    exit: Exit | None = None
-
-    def is_over(self, now: datetime) -> bool:
-        """A command that may still be running stays within reach for longer."""
-        unfinished = self.started_at is not None and self.exit is None
-        return now >= (
-            self.expires_at + limits.UNFINISHED_SESSION_LIFETIME if unfinished else self.expires_at
-        )
-
-    @property
-    def state(self) -> SessionState:
-        if self.exit:
-            return SessionState.CLOSED
-        return SessionState.OPEN if self.started_at else SessionState.PENDING

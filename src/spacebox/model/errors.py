@@ -13,6 +13,8 @@ class Code(StrEnum):
     IDEMPOTENCY_CONFLICT = "idempotency_conflict"
     FAILED_PRECONDITION = "failed_precondition"
     RATE_LIMITED = "rate_limited"
+    QUOTA_EXCEEDED = "quota_exceeded"
+    UPSTREAM_ERROR = "upstream_error"
     CAPACITY_UNAVAILABLE = "capacity_unavailable"
     SERVICE_UNAVAILABLE = "service_unavailable"
     NOT_READY = "not_ready"
@@ -29,6 +31,8 @@ _STATUS = {
     Code.IDEMPOTENCY_CONFLICT: 409,
     Code.FAILED_PRECONDITION: 412,
     Code.RATE_LIMITED: 429,
+    Code.QUOTA_EXCEEDED: 429,
+    Code.UPSTREAM_ERROR: 502,
     Code.CAPACITY_UNAVAILABLE: 503,
     Code.SERVICE_UNAVAILABLE: 503,
     Code.NOT_READY: 503,
@@ -68,6 +72,10 @@ class SpaceError(Exception):
 
 def invalid(message: str, field: str | None = None) -> SpaceError:
     return SpaceError(Code.INVALID_REQUEST, message, {"field": field} if field else None)
+
+
+def forbidden(message: str) -> SpaceError:
+    return SpaceError(Code.FORBIDDEN, message)
 
 
 def not_found(what: str) -> SpaceError:

@@ -1,8 +1,9 @@
-"""What a reader of a command is told, whichever transport carries it."""
+"""What a reader of a session is told, whichever transport carries it."""
 
 from dataclasses import dataclass
 
 from spacebox.model.commands import Exit
+from spacebox.model.files import ChangeKind
 
 
 @dataclass(frozen=True)
@@ -58,4 +59,32 @@ class Quiet:
     """Nothing has happened for a few seconds."""
 
 
-Event = Attached | Started | Output | Gap | Exited | Reconnecting | Reconnected | Quiet
+@dataclass(frozen=True)
+class FileChanged:
+    path: bytes
+    kind: ChangeKind
+
+
+@dataclass(frozen=True)
+class Unwatched:
+    """Changes to files may have gone unseen."""
+
+
+@dataclass(frozen=True)
+class Closed:
+    reason: str
+
+
+Event = (
+    Attached
+    | Started
+    | Output
+    | Gap
+    | Exited
+    | Reconnecting
+    | Reconnected
+    | Quiet
+    | FileChanged
+    | Unwatched
+    | Closed
+)

@@ -16,6 +16,10 @@ class Prefix(StrEnum):
     OPERATION = "op_"
     SNAPSHOT = "snap_"
     COMMAND = "proc_"
+    TERMINAL = "term_"
+    WATCH = "watch_"
+    PORT = "port_"
+    VOLUME = "vol_"
     REQUEST = "req_"
     NONE = ""
 

@@ -22,7 +22,7 @@ PAGE_DEFAULT = 100
 PAGE_ITEMS = 1000
 PAGE_BYTES = 8 * MIB
 MIN_MEMORY_MIB = 128
-IDLE_SECONDS = 2**32 - 1
+IDLE_STAGES = 100
 STREAMS_PER_SANDBOX = 512
 STREAMS_PER_ORGANIZATION = 5000
 CALLS_PER_SANDBOX = 64
@@ -40,11 +40,37 @@ PATH_PREFIX_BYTES = 2048
 SECRET_BYTES = 8 * KIB
 SECRETS_PER_ORGANIZATION = 1000
 EGRESS_EVENTS = 10_000
+FILE_BYTES = 16 * MIB
+BATCH_FILES = 256
+BATCH_BYTES = 3 * MIB
+LISTED_FILES = 10_000
+LISTING_BYTES = 16 * MIB
+TRACKED_ROOTS = 16
+GLOBS = 64
+GLOB_BYTES = 256
+TRANSFERS_PER_SANDBOX = 32
+LARGE_BODIES_PER_ORGANIZATION = 8
+STALL_SECONDS = 60
+EXPOSURES = 256
+TUNNELS_PER_SANDBOX = 256
+FORKS = 100
+SNAPSHOTS_PER_SANDBOX = 100
+PERIODIC_SNAPSHOTS = 2
+VOLUMES_PER_SANDBOX = 8
+VOLUMES_PER_ORGANIZATION = 1000
+MIN_VOLUME_MIB = 16
+QUEUED_CREATES = 10_000
+QUEUE_SECONDS = 24 * 3600
+TOKENS_PER_SANDBOX = 1000
+HOOK_SECONDS = 30
+STOP_GRACE_SECONDS = 10
 
 IDEMPOTENCY_LIFETIME = timedelta(hours=24)
 SESSION_LIFETIME = timedelta(hours=24)
 UNFINISHED_SESSION_LIFETIME = timedelta(days=30)
 ATTACHMENT_TOKEN_LIFETIME = timedelta(minutes=5)
+SCOPED_TOKEN_LIFETIME = timedelta(hours=24)
+PREVIEW_LINK_LIFETIME = timedelta(days=7)
 LOGIN_LIFETIME = timedelta(days=7)
 OPERATION_LIFETIME = timedelta(days=7)
 EGRESS_EVENT_LIFETIME = timedelta(days=7)
@@ -132,15 +158,23 @@ def check_metadata(metadata: Mapping[str, MetadataValue]) -> None:
     _check_map({key: metadata_text(value) for key, value in metadata.items()}, METADATA, "metadata")
 
 
-def check_argv(argv: Sequence[str]) -> None:
+def check_argv(argv: Sequence[str], field: str = "command") -> None:
     if not 1 <= len(argv) <= ARGV_ENTRIES:
-        raise invalid(f"command must have 1 to {ARGV_ENTRIES} entries", "command")
+        raise invalid(f"{field} must have 1 to {ARGV_ENTRIES} entries", field)
     if not argv[0]:
-        raise invalid("the first entry of command, the program, is empty", "command")
-    check_text(" ".join(argv), ARGV_BYTES, "command")
+        raise invalid(f"the first entry of {field}, the program, is empty", field)
+    check_text(" ".join(argv), ARGV_BYTES, field)
 
 
 def check_guest_path(path: str, field: str) -> None:
     check_label(path, PATH_BYTES, field)
     if _WINDOWS_PATH.match(path):
+        raise invalid(f"{field} is a path in the sandbox, not a Windows path", field)
+
+
+def check_file_path(path: bytes, field: str) -> None:
+    """Any name that Linux takes. One that looks like Windows' needs a `./` in front."""
+    if not 1 <= len(path) <= PATH_BYTES or b"\0" in path:
+        raise invalid(f"{field} must have 1 to {PATH_BYTES} bytes, and no NUL", field)
+    if _WINDOWS_PATH.match(path.decode("latin-1")):
         raise invalid(f"{field} is a path in the sandbox, not a Windows path", field)

@@ -1,10 +1,11 @@
 """An operation: one asynchronous request, and its history."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.snapshots import Retention
 from spacebox.model.states import Action, State
 
 
@@ -52,6 +53,36 @@ class Fault:
 
 
 @dataclass(frozen=True)
+class Arguments:
+    label: str | None = None
+    retention: Retention = Retention.NONE
+    snapshot_id: str | None = None
+    """To roll back to."""
+    restart: bool = False
+    count: int = 0
+    urgent: bool = False
+    """A create that is waiting for capacity gives way to it."""
+
+
+@dataclass(frozen=True)
+class Child:
+    """Of a fork."""
+
+    sandbox_id: str | None
+    operation_id: str | None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an operation has done so far."""
+
+    snapshot_id: str | None = None
+    children: tuple[Child, ...] = ()
+    disk_kept: bool | None = None
+
+
+@dataclass(frozen=True)
 class Operation:
     id: str
     org_id: str
@@ -66,7 +97,9 @@ class Operation:
     completed_at: datetime | None = None
     fault: Fault | None = None
     found_state: State | None = None
-    """The sandbox's, when the operation was claimed."""
+    """The sandbox's, when the operation was last claimed."""
+    arguments: Arguments = field(default_factory=Arguments)
+    outcome: Outcome = field(default_factory=Outcome)
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from spacebox.model import limits
+from spacebox.model import limits, schedule
 from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import IdlePolicy
 from spacebox.model.shapes import Resources, RuntimeName, Shape, Size
 from spacebox.model.states import Failure, State, not_running
 from spacebox.model.templates import Image, parse_reference
+from spacebox.model.volumes import Mount
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class SandboxSpec:
     metadata: dict[str, limits.MetadataValue]
     resources: Resources
     idle: IdlePolicy | None
+    lifetime: schedule.Lifetime = field(default_factory=schedule.Lifetime)
+    mounts: tuple[Mount, ...] = ()
+    restore_hook: tuple[str, ...] | None = None
+    queue_seconds: int | None = None
+    forked_from: str | None = None
 
     def check(self, largest: Size) -> None:
         parse_reference(self.template)
@@ -28,6 +34,8 @@ class SandboxSpec:
         limits.check_sandbox_env(self.env)
         limits.check_metadata(self.metadata)
         self.resources.check(largest)
+        if self.restore_hook:
+            limits.check_argv(self.restore_hook, "restore_hook")
 
 
 @dataclass(frozen=True)
@@ -44,9 +52,28 @@ class Sandbox:
     shape: Shape | None = None
     node_id: str | None = None
     snapshot_id: str | None = None
+    """What it next starts from: its own snapshot, or one that stands by itself."""
     failure: Failure | None = None
-    idle_deadline: datetime | None = None
     egress: Egress = field(default_factory=Egress)
+    clocks: schedule.Clocks | None = None
+    """None while it waits in the queue, or for its first start."""
+    due_at: datetime | None = None
+    memory_mib: int = 0
+    """0 until it counts against the quotas."""
+    snapshot_bytes: int = 0
+    """Of its own snapshot."""
+
+    @property
+    def upcoming(self) -> list[schedule.Due]:
+        return (
+            schedule.upcoming(self.spec.idle, self.spec.lifetime, self.state, self.clocks)
+            if self.clocks
+            else []
+        )
+
+    @property
+    def idle_deadline(self) -> datetime | None:
+        return next((due.moment for due in self.upcoming if due.idle_seconds), None)
 
     def not_running(self) -> SpaceError:
         cause = f": {self.failure.message}" if self.failure else ""
@@ -57,3 +84,22 @@ class Sandbox:
 class SandboxFilter:
     states: tuple[str, ...] = ()
     metadata: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Stats:
+    cpus: int
+    cpu_microseconds: int
+    memory_limit: int
+    memory: int
+    task_limit: int
+    tasks: int
+    disk_limit: int
+    disk_free: int
+    bytes_sent: int
+    bytes_received: int
+    gateway_reachable: bool
+    open_connections: int
+    connections: int
+    denied_connections: int
+    bytes_forwarded: int

@@ -20,6 +20,11 @@ class RuntimeName(StrEnum):
         """Whether a sandbox's disk outlives its memory. gVisor's is part of its kernel's state."""
         return self is not RuntimeName.GVISOR
 
+    @property
+    def has_fixed_cpus(self) -> bool:
+        """Whether a guest cannot use more than it was booted with."""
+        return self is not RuntimeName.GVISOR
+
 
 RUNTIME_SPELLINGS = {
     **{str(name): name for name in RuntimeName},

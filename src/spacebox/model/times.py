@@ -32,3 +32,10 @@ def parse_duration(text: str, field: str) -> Fraction:
     if (seconds * 10**9).denominator != 1:
         raise invalid(f"{field} must be a whole number of nanoseconds", field)
     return seconds
+
+
+def whole_seconds(text: str, field: str, most: int = 2**32 - 1) -> int:
+    seconds = parse_duration(text, field)
+    if seconds.denominator != 1 or seconds > most:
+        raise invalid(f"{field} must be whole seconds, at most {most}", field)
+    return int(seconds)

@@ -92,7 +92,8 @@ def _network(settings: Settings) -> str:
 def _room(settings: Settings) -> Finding:
     capacity = Capacity(settings)
     try:
-        capacity.require(MIN_MEMORY_MIB * MIB, 0)
+        capacity.require_memory(MIN_MEMORY_MIB * MIB)
+        capacity.require_disk(0)
     except SpaceError as error:
         return Finding("room", "warning", error.message, "Until some is freed, no sandbox can start or wake")
     return Finding(

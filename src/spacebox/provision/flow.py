@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from spacebox.client.commands import output_of
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.preflight import Finding
@@ -54,11 +53,11 @@ def _try(own: Task) -> str:
         "network_policy": {"egress": {"default_action": "deny", "allow": [{"domain": _ALLOWED}]}},
     }
     with scratch.served(own) as client, _answering(Home(own.settings.home).probe_socket, proof):
-        sandbox_id = client.create(request)
+        box = client.create(request)
         script = f'for host; do curl -sS -m {_SECONDS} "http://$host/" 2>&1; echo; done'
-        shown = output_of(client, sandbox_id, ["sh", "-c", script, "sh", _ALLOWED, _OTHER])
-        runtime = client.sandbox(sandbox_id)["runtime"]
-        client.delete(sandbox_id)
+        shown = box.run(["sh", "-c", script, "sh", _ALLOWED, _OTHER], check=True).stdout
+        runtime = box.info()["runtime"]
+        box.delete()
     first, _, rest = shown.partition("\n")
     if first != proof:
         raise OSError(f"an allowed flow did not arrive: {excerpt(first)}")

@@ -19,7 +19,12 @@ from spacebox.worker import subprocesses
 def task_for(task: Task, root: Path) -> Task:
     """It has none of the operator's secrets and profiles, and nobody logs in to it."""
     settings = replace(
-        task.settings, home=root, secrets=None, egress_profiles=None, console_password=secrets.token_hex(16)
+        task.settings,
+        home=root,
+        max_lifetime_seconds=None,
+        secrets=None,
+        egress_profiles=None,
+        console_password=secrets.token_hex(16),
     )
     return replace(task, settings=settings, arguments={"as_it_is": True}, secret_variables={})
 

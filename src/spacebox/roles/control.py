@@ -6,7 +6,9 @@ import logging
 import os
 import signal
 import socket
+import ssl
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import FrameType
 
@@ -14,7 +16,7 @@ import uvicorn
 import uvloop
 
 from spacebox.api import app
-from spacebox.api.connections import LimitedProtocol
+from spacebox.api.connections import LimitedProtocol, TlsDoor
 from spacebox.control import keys
 from spacebox.control.service import Control
 from spacebox.control.worker_link import WorkerLink
@@ -27,16 +29,44 @@ from spacebox.store.database import Database
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, control: Control) -> None:
+    def __init__(self, config: uvicorn.Config, control: Control, tls: ssl.SSLContext | None) -> None:
         super().__init__(config)
         self._control = control
+        self._tls = tls
+        self._doors: list[asyncio.Task[None]] = []
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """The first two listeners are the public ones."""
+        assert sockets
+        await super().startup(sockets[2:] if self._tls else sockets)
+        if self._tls:
+            protocol = partial(LimitedProtocol, self.config, self.server_state, {})
+            door = TlsDoor(self._tls, protocol, self.server_state.connections)
+            self._doors = [asyncio.create_task(door.serve(each)) for each in sockets[:2]]
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._control.end_streams()
+        for door in self._doors:
+            door.cancel()
+        await asyncio.gather(*self._doors, return_exceptions=True)
         await super().shutdown(sockets)
+
+
+def _tls_context(pem: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with open(os.memfd_create("certificate"), "w", encoding="latin-1") as file:
+        file.write(pem)
+        file.flush()
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+    return context
+
+
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """Not so a WebSocket that is refused with an HTTP error, or a reply that is cut off on purpose."""
+    return "without completing" not in str(record.msg)
 
 
 def _kept(path: Path, make: Callable[[], bytes]) -> bytes:
@@ -58,9 +88,10 @@ async def _serve(task: Task, home: Home, db: Database) -> None:
     authority = keys.read_authority(_kept(home.authority, keys.new_authority))
     control = Control(task.settings, db, WorkerLink(home.worker_socket), master_key, authority)
     await control.identity.adopt(FirstCredentials(**task.arguments["credentials"]))
-    api, data_plane = (socket.socket(fileno=fd) for fd in task.arguments["listeners"])
+    listeners = [socket.socket(fileno=fd) for fd in task.arguments["listeners"]]
+    tls = _tls_context(task.arguments["tls"]) if task.arguments["tls"] else None
     config = uvicorn.Config(
-        app.create(control, data_plane.getsockname()[:2]),
+        app.create(control, listeners[1].getsockname()[:2]),
         http=LimitedProtocol,  # on h11, as httptools puts no bound on a request's head
         h11_max_incomplete_event_size=limits.HEADER_BYTES,
         ws="websockets-sansio",
@@ -76,14 +107,13 @@ async def _serve(task: Task, home: Home, db: Database) -> None:
         timeout_keep_alive=650,
         timeout_graceful_shutdown=2,
     )
-    # A WebSocket that is refused with an HTTP error is no fault of the server's.
-    logging.getLogger("uvicorn.error").addFilter(lambda record: "completing handshake" not in str(record.msg))
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     async with asyncio.TaskGroup() as tasks:
         work = [
             tasks.create_task(control.run()),
             tasks.create_task(_report_ready(control, task.arguments["ready"])),
         ]
-        await _Server(config, control).serve([api, data_plane])
+        await _Server(config, control, tls).serve(listeners)
         for each in work:
             each.cancel()
 

@@ -18,7 +18,7 @@ def _discard(api_url: str, token: str, mark: str) -> None:
     try:
         with Client(api_url, token) as client:
             for sandbox in client.sandboxes(metadata={RUN_MARK: mark}):
-                client.delete(sandbox["id"])
+                client.sandbox(sandbox["id"]).delete()
     except SpaceError as error:
         log.warning("cannot delete the sandbox of a `spacebox run` that died: %s", error)
 

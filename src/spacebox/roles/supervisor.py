@@ -98,6 +98,13 @@ class _Supervisor:
         self._listeners = [
             provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")
         ]
+        self._tls = None
+        if task.settings.serves_tls:
+            from spacebox.roles import certificate  # slow to import
+
+            self._tls = certificate.obtain(task)
+            # For this host's own clients, which may not know the name on the certificate.
+            self._listeners.append(socket.create_server(("127.0.0.1", 0), backlog=4096))
 
     async def run(self, on_ready: Callable[[str, str], None]) -> None:
         task, home, loop = self._task, self._home, asyncio.get_running_loop()
@@ -118,7 +125,14 @@ class _Supervisor:
         outward = replace(bare, settings=replace(settings, upstream_proxy=task.settings.upstream_proxy))
         roles = (
             _Role(
-                "control", bare, [*fds, report], uid=uid, credentials=credentials, listeners=fds, ready=report
+                "control",
+                bare,
+                [*fds, report],
+                uid=uid,
+                credentials=credentials,
+                listeners=fds,
+                ready=report,
+                tls=self._tls,
             ),
             _Role("worker", private, [calls.fileno()], listener=calls.fileno()),
             _Role(
@@ -130,8 +144,13 @@ class _Supervisor:
                 certificates=self._certificates,
             ),
         )
-        api_url, data_plane_url = (Address(*listener.getsockname()[:2]).url for listener in self._listeners)
-        leases = Leases(api_url, data_plane_url, self._temporary, lambda: home.tenant_key.read_text().strip())
+        api_url, data_plane_url, *local = (Address(*each.getsockname()[:2]).url for each in self._listeners)
+        leases = Leases(
+            local[0] if local else api_url,
+            local[0] if local else data_plane_url,
+            self._temporary,
+            lambda: home.tenant_key.read_text().strip(),
+        )
         loop.add_signal_handler(signal.SIGCHLD, _reap, roles)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # nohup
@@ -142,7 +161,8 @@ class _Supervisor:
             mishaps = (event.wait() for event in (leases.stop, *(role.ended for role in roles)))
             if await first_of(ready(readiness), *mishaps, asyncio.sleep(_START_SECONDS)) == 0:
                 loop.add_reader(readiness, os.read, readiness, 64)
-                on_ready(api_url, data_plane_url)
+                scheme = "https:" if self._tls else "http:"
+                on_ready(api_url.replace("http:", scheme), data_plane_url.replace("http:", scheme))
                 await self._oversee(roles, leases, clients)
             elif not leases.stop.is_set():
                 raise unmet("the server did not start; its roles' last words are above")
@@ -214,7 +234,9 @@ def serve(task: Task) -> None:
 def serve_temporarily(task: Task) -> None:
     """Returns once a server is ready. That one goes on in the background until its last lease has ended."""
     anywhere = Address("127.0.0.1", 0)
-    task = replace(task, settings=replace(task.settings, listen=anywhere, data_plane_listen=anywhere))
+    task = replace(
+        task, settings=replace(task.settings, listen=anywhere, data_plane_listen=anywhere, tls="off")
+    )
     with suppress(_Running), _the_only_server(task, temporary=True):
         if not task.arguments.get("as_it_is"):
             setup.run(task, thorough=False)

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from spacebox.model import limits
-from spacebox.store.schema import egress_logs, idempotency_keys, logins, operations, sessions
+from spacebox.store.schema import egress_logs, idempotency_keys, logins, operations, scoped_tokens, sessions
 
 _BATCH = 1000
 _BATCH_OF_LOGS = 10  # each takes its events with it
@@ -22,6 +22,7 @@ def sweep(db: Connection, now: datetime) -> int:
         ),
         (sessions, sessions.c.expires_at <= now - limits.UNFINISHED_SESSION_LIFETIME),
         (egress_logs, egress_logs.c.expires_at <= now),
+        (scoped_tokens, scoped_tokens.c.expires_at <= now),
         (logins, logins.c.expires_at <= now),
         (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
     ):

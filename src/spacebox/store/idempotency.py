@@ -35,7 +35,7 @@ def replayed(db: Connection, key: Key, now: datetime) -> str | None:
     if row is None:
         return None
     if row.expires_at <= now:
-        db.execute(idempotency_keys.delete().where(idempotency_keys.c.id == key.id))
+        forget(db, key)
         return None
     if row.request_hash != key.request_hash:
         raise SpaceError(Code.IDEMPOTENCY_CONFLICT, "this Idempotency-Key was used for a different request")
@@ -46,3 +46,7 @@ def remember(db: Connection, key: Key, resource_id: str, now: datetime) -> None:
     db.execute(
         _INSERT, {**vars(key), "resource_id": resource_id, "expires_at": now + limits.IDEMPOTENCY_LIFETIME}
     )
+
+
+def forget(db: Connection, key: Key) -> None:
+    db.execute(idempotency_keys.delete().where(idempotency_keys.c.id == key.id))

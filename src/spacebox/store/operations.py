@@ -10,11 +10,13 @@ from spacebox.model import ids
 from spacebox.model.operations import (
     OPEN,
     STATE_AFTER,
+    Arguments,
     EventType,
     Fault,
     Operation,
     OperationEvent,
     OperationState,
+    Outcome,
 )
 from spacebox.model.states import Action, State
 from spacebox.store.rows import every, first
@@ -29,11 +31,26 @@ _UPDATE = operations.update().where(operations.c.id == bindparam("operation"))
 
 
 def add(
-    db: Connection, org_id: str, action: Action, sandbox_id: str, reason: str, now: datetime
+    db: Connection,
+    org_id: str,
+    action: Action,
+    sandbox_id: str,
+    reason: str,
+    now: datetime,
+    arguments: Arguments | None = None,
 ) -> Operation:
     operation_id = ids.mint(ids.Prefix.OPERATION)
     operation = Operation(
-        operation_id, org_id, action, sandbox_id, OperationState.QUEUED, reason, 1, now, now
+        operation_id,
+        org_id,
+        action,
+        sandbox_id,
+        OperationState.QUEUED,
+        reason,
+        1,
+        now,
+        now,
+        arguments=arguments or Arguments(),
     )
     db.execute(operations.insert(), vars(operation))
     db.execute(
@@ -65,6 +82,22 @@ def advance(
     db.execute(_UPDATE, {"operation": operation.id, **changes})
     db.execute(operation_events.insert(), vars(OperationEvent(operation.id, sequence, event, message, now)))
     return replace(operation, **changes)
+
+
+def note(db: Connection, operation: Operation, outcome: Outcome) -> Operation:
+    db.execute(_UPDATE, {"operation": operation.id, "outcome": outcome})
+    return replace(operation, outcome=outcome)
+
+
+def all_open(db: Connection, sandbox_id: str) -> list[Operation]:
+    return every(Operation, db.execute(_OPEN, {"sandbox": sandbox_id}))
+
+
+def of_sandbox(db: Connection, sandbox_id: str, since: datetime) -> list[Operation]:
+    """Those that are open, or have ended since then. In the order of acceptance."""
+    ended = operations.c.completed_at
+    query = _ALL.where(operations.c.sandbox_id == sandbox_id, ended.is_(None) | (ended >= since))
+    return every(Operation, db.execute(query.order_by(operations.c.position)))
 
 
 def get(db: Connection, operation_id: str) -> Operation | None:

@@ -20,6 +20,15 @@ _UPDATE = sandboxes.update().where(sandboxes.c.id == bindparam("sandbox"))
 
 def add(db: Connection, sandbox: Sandbox) -> None:
     db.execute(sandboxes.insert(), vars(sandbox))
+    _add_labels(db, sandbox)
+
+
+def relabel(db: Connection, sandbox: Sandbox) -> None:
+    db.execute(labels.delete().where(labels.c.sandbox_id == sandbox.id))
+    _add_labels(db, sandbox)
+
+
+def _add_labels(db: Connection, sandbox: Sandbox) -> None:
     if pairs := sandbox.spec.metadata.items():
         db.execute(
             labels.insert(),
@@ -37,8 +46,11 @@ def lock(db: Connection, sandbox_id: str) -> Sandbox | None:
 
 
 def update(db: Connection, sandbox: Sandbox, **changes: Any) -> Sandbox:
+    """`due_at` follows from the rest, unless it is given."""
+    changed = replace(sandbox, **changes)
+    changes.setdefault("due_at", next((due.moment for due in changed.upcoming), None))
     db.execute(_UPDATE, {"sandbox": sandbox.id, **changes})
-    return replace(sandbox, **changes)
+    return replace(changed, due_at=changes["due_at"])
 
 
 def remove(db: Connection, sandbox_id: str) -> None:
@@ -73,11 +85,16 @@ def ids_in(db: Connection, states: set[State]) -> list[str]:
     return list(db.scalars(select(sandboxes.c.id).where(sandboxes.c.state.in_(states))))
 
 
-def idle_since(db: Connection, now: datetime, count: int) -> list[str]:
-    query = select(sandboxes.c.id).where(sandboxes.c.idle_deadline <= now)
-    return list(db.scalars(query.order_by(sandboxes.c.idle_deadline).limit(count)))
+def count_queued(db: Connection, org_id: str) -> int:
+    query = select(func.count()).where(sandboxes.c.org_id == org_id, sandboxes.c.state == State.CREATING)
+    return db.scalar(query) or 0
 
 
-def next_idle_deadline(db: Connection) -> datetime | None:
-    deadline: datetime | None = db.scalar(select(func.min(sandboxes.c.idle_deadline)))
-    return deadline
+def due(db: Connection, now: datetime, count: int) -> list[str]:
+    query = select(sandboxes.c.id).where(sandboxes.c.due_at <= now)
+    return list(db.scalars(query.order_by(sandboxes.c.due_at).limit(count)))
+
+
+def next_due(db: Connection) -> datetime | None:
+    moment: datetime | None = db.scalar(select(func.min(sandboxes.c.due_at)))
+    return moment

@@ -19,14 +19,18 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-from spacebox.model.accounts import Role, Surface
-from spacebox.model.commands import CommandSpec, Exit
+from spacebox.model.accounts import Ability, Role, Surface
+from spacebox.model.commands import Exit
 from spacebox.model.egress.credentials import Provider
 from spacebox.model.egress.events import Event
 from spacebox.model.egress.policy import Egress, Policy
-from spacebox.model.operations import EventType, Fault, OperationState
+from spacebox.model.operations import Arguments, EventType, Fault, OperationState, Outcome
+from spacebox.model.quotas import Quotas
 from spacebox.model.sandboxes import SandboxSpec
-from spacebox.model.shapes import Shape
+from spacebox.model.schedule import Clocks
+from spacebox.model.sessions import Kind, Spec
+from spacebox.model.shapes import RuntimeName, Shape
+from spacebox.model.snapshots import Origin, Retention
 from spacebox.model.states import Action, Failure, State
 from spacebox.model.templates import Image, Release
 from spacebox.wire import codec
@@ -105,6 +109,7 @@ organizations = Table(
     Column("id", Text, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
     _required("created_at", Moment),
+    Column("quotas", Document(Quotas), nullable=False, server_default="{}"),
 )
 
 users = Table(
@@ -157,6 +162,7 @@ templates = Table(
     _required("created_at", Moment),
     _required("updated_at", Moment),
     Column("network_policy", Document(Policy)),
+    Column("restore_hook", Document(tuple[str, ...])),
     UniqueConstraint("scope", "name"),
 )
 
@@ -189,13 +195,17 @@ sandboxes = Table(
     Column("node_id", Text),
     Column("snapshot_id", Text),
     Column("failure", Document(Failure)),
-    Column("idle_deadline", Moment),
+    Column("due_at", Moment),
     _required("created_at", Moment),
     _required("updated_at", Moment),
     Column("egress", Document(Egress), nullable=False, server_default="{}"),
+    Column("clocks", Document(Clocks)),
+    Column("memory_mib", BigInteger, nullable=False, server_default="0"),
+    Column("snapshot_bytes", BigInteger, nullable=False, server_default="0"),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
-    Index(None, "idle_deadline"),
+    Index(None, "due_at"),
+    Index(None, "snapshot_id"),
 )
 
 # The sandboxes' metadata once more, in a form that a filter can use.
@@ -226,6 +236,8 @@ operations = Table(
     Column("started_at", Moment),
     Column("completed_at", Moment),
     Column("found_state", Word(State)),
+    Column("arguments", Document(Arguments), nullable=False, server_default="{}"),
+    Column("outcome", Document(Outcome), nullable=False, server_default="{}"),
     Index(None, "sandbox_id", "completed_at", "position"),
     Index(None, "completed_at"),
 )
@@ -246,7 +258,7 @@ sessions = Table(
     Column("id", Text, primary_key=True),
     _required("org_id", Text),
     _owner("sandbox_id", "sandboxes.id"),
-    _required("spec", Document(CommandSpec)),
+    _required("spec", Document(Spec)),
     _required("token_hash", Text),
     _required("token_expires_at", Moment),
     Column("started_at", Moment),
@@ -254,8 +266,78 @@ sessions = Table(
     _required("created_at", Moment),
     _required("updated_at", Moment),
     _required("expires_at", Moment),
+    Column("kind", Word(Kind), nullable=False, server_default="process"),
+    Column("revoked_at", Moment),
+    Column("reconnects", BigInteger, nullable=False, server_default="0"),
     Index(None, "sandbox_id"),
     Index(None, "expires_at"),
+)
+
+scoped_tokens = Table(
+    "scoped_tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("sandbox_id", "sandboxes.id"),
+    _required("abilities", Document(tuple[Ability, ...])),
+    Column("token_hash", Text, nullable=False, unique=True),
+    _required("issuer_hash", Text),
+    _required("created_at", Moment),
+    _required("expires_at", Moment),
+    Index(None, "sandbox_id"),
+    Index(None, "expires_at"),
+)
+
+exposures = Table(
+    "exposures",
+    metadata,
+    _owner("sandbox_id", "sandboxes.id", key=True),
+    Column("port", Integer, primary_key=True),
+    _required("public", Boolean),
+    _required("open", Boolean),
+    _required("closings", BigInteger),
+    _required("created_at", Moment),
+    _required("updated_at", Moment),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("org_id", "organizations.id"),
+    _required("sandbox_id", Text),  # no foreign key: a snapshot may outlive its sandbox
+    Column("label", Text),
+    _required("retention", Word(Retention)),
+    _required("has_memory", Boolean),
+    _required("origin", Document(Origin)),
+    _required("ready", Boolean),
+    _required("size_bytes", BigInteger),
+    _required("created_at", Moment),
+    Index(None, "org_id", "id"),
+    Index(None, "sandbox_id", "id"),
+    Index(None, "retention"),
+)
+
+volumes = Table(
+    "volumes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _owner("org_id", "organizations.id"),
+    _required("name", Text),
+    _required("size_mib", BigInteger),
+    _required("runtime", Word(RuntimeName)),
+    _required("ready", Boolean),
+    _required("version", BigInteger),
+    _required("created_at", Moment),
+    UniqueConstraint("org_id", "name"),
+)
+
+volume_uses = Table(
+    "volume_uses",
+    metadata,
+    _owner("volume_id", "volumes.id", key=True),
+    _owner("sandbox_id", "sandboxes.id", key=True),
+    _required("writable", Boolean),
+    Index(None, "sandbox_id"),
 )
 
 credential_references = Table(

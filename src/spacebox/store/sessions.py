@@ -1,22 +1,26 @@
 """Queries on sessions."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, exists, select
 
-from spacebox.model.commands import Session
+from spacebox.model import limits
 from spacebox.model.sandboxes import Sandbox
+from spacebox.model.sessions import Kind, Session
 from spacebox.model.states import State
-from spacebox.store.rows import first
+from spacebox.store.rows import every, first
 from spacebox.store.schema import sandboxes, sessions
 
 _GET = select(sessions).where(sessions.c.id == bindparam("session"))
 _UPDATE = sessions.update().where(sessions.c.id == bindparam("session"))
+_UPDATE_OWN = _UPDATE.where(sessions.c.sandbox_id == bindparam("sandbox"))
 _INSERT = sessions.insert()
 _MARK_STARTED = _UPDATE.where(
     sessions.c.started_at.is_(None),
+    sessions.c.revoked_at.is_(None),
     exists().where(
         sandboxes.c.id == bindparam("sandbox"),
         sandboxes.c.generation == bindparam("generation_seen"),
@@ -33,8 +37,31 @@ def get(db: Connection, session_id: str) -> Session | None:
     return first(Session, db.execute(_GET, {"session": session_id}))
 
 
+def newest_first(
+    db: Connection,
+    sandbox_id: str,
+    kinds: Collection[Kind],
+    before: tuple[datetime, str] | None,
+    now: datetime,
+    count: int,
+) -> list[Session]:
+    """Those that are not over."""
+    column = sessions.c
+    unfinished = column.started_at.is_not(None) & column.exit.is_(None)
+    lasts = (column.expires_at > now) | unfinished & (
+        column.expires_at > now - limits.UNFINISHED_SESSION_LIFETIME
+    )
+    query = select(sessions).where(column.sandbox_id == sandbox_id, column.kind.in_(kinds), lasts)
+    if before:
+        query = query.where(
+            (column.created_at < before[0]) | (column.created_at == before[0]) & (column.id < before[1])
+        )
+    return every(Session, db.execute(query.order_by(column.created_at.desc(), column.id.desc()).limit(count)))
+
+
 def update(db: Connection, session: Session, **changes: Any) -> Session:
-    db.execute(_UPDATE, {"session": session.id, **changes})
+    """A fork's copy of a command has the same id, and changes nothing."""
+    db.execute(_UPDATE_OWN, {"session": session.id, "sandbox": session.sandbox_id, **changes})
     return replace(session, **changes)
 
 

@@ -47,9 +47,14 @@ def policy(db: Connection, org_id: str, name: str) -> Policy | None:
     return row.network_policy if row else None
 
 
-def set_policy(db: Connection, scope: str, name: str, policy: Policy | None, now: datetime) -> None:
+def update(db: Connection, scope: str, name: str, now: datetime, **settings: object) -> None:
     query = templates.update().where(templates.c.scope == scope, templates.c.name == name)
-    db.execute(query, {"network_policy": policy, "updated_at": now})
+    db.execute(query, {**settings, "updated_at": now})
+
+
+def restore_hook(db: Connection, org_id: str, name: str) -> tuple[str, ...] | None:
+    row = _row(db, org_id, name)
+    return row.restore_hook if row else None
 
 
 def page(db: Connection, org_id: str, after: str, count: int) -> list[Template]:

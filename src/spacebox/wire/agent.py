@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from spacebox.model import limits
 from spacebox.model.commands import Breach, Exit, ExitStatus, Process
+from spacebox.model.files import ChangeKind, Difference, FileInfo, FileType, ModifiedFile
 
 Pid = Annotated[int, Field(ge=1, lt=2**31)]
 Text = Annotated[str, Field(max_length=limits.PATH_BYTES)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Moment = Annotated[float, Field(ge=0, lt=2**37)]
+# One character for each byte.
+RawPath = Annotated[str, Field(max_length=2 * limits.PATH_BYTES, pattern=r"^[\x01-\xff]*$")]
 MAX_SEQ = 2**35 - 1
 
 
@@ -30,13 +35,14 @@ class AttachReply:
     pid: Pid
     after: Annotated[int, Field(ge=0, le=MAX_SEQ)]
     misplaced: bool
+    last: Count = 0
 
 
 @dataclass(frozen=True)
 class ExitReply:
     status: ExitStatus
     code: Annotated[int, Field(ge=0, le=255)]
-    ended_at: Annotated[float, Field(ge=0, lt=2**37)]
+    ended_at: Moment
     signal: Annotated[int, Field(ge=1, le=64)] | None = None
     cause: Breach | None = None
 
@@ -65,3 +71,89 @@ class ProcessReply:
 class ListReply:
     processes: Annotated[tuple[ProcessReply, ...], Field(max_length=limits.PAGE_ITEMS, fail_fast=True)]
     more: bool
+
+
+def moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+@dataclass(frozen=True)
+class UsageReply:
+    command_idle: Moment
+    process_idle: Moment
+    memory: Count | None
+    tasks: Count
+    disk_free: Count
+
+
+@dataclass(frozen=True)
+class FileReply:
+    path: RawPath
+    type: FileType
+    size: Count
+    mode: Count
+    uid: Count
+    gid: Count
+    modified: Moment | None
+    target: RawPath | None
+    links: Count
+
+    def value(self) -> FileInfo:
+        target = None if self.target is None else self.target.encode("latin-1")
+        numbers = self.size, self.mode, self.uid, self.gid
+        return FileInfo(
+            self.path.encode("latin-1"), self.type, *numbers, moment(self.modified), target, self.links
+        )
+
+
+@dataclass(frozen=True)
+class Opened:
+    size: Count
+
+
+@dataclass(frozen=True)
+class Written:
+    files: Count
+    bytes: Count
+
+
+@dataclass(frozen=True)
+class DifferenceReply:
+    path: RawPath
+    change: Literal["added", "changed", "removed"]
+    type: FileType
+    size: Count
+
+    def value(self) -> Difference:
+        return Difference(self.path.encode("latin-1"), self.change, self.type, self.size)
+
+
+@dataclass(frozen=True)
+class PageEnd:
+    more: bool
+
+
+@dataclass(frozen=True)
+class ChangeReply:
+    path: RawPath
+    kind: ChangeKind | Literal["lost"]
+
+
+@dataclass(frozen=True)
+class ModifiedReply:
+    root: RawPath
+    path: RawPath
+    time: Moment
+    kinds: Annotated[tuple[ChangeKind, ...], Field(max_length=len(ChangeKind), fail_fast=True)]
+
+    def value(self) -> ModifiedFile:
+        root, path = self.root.encode("latin-1"), self.path.encode("latin-1")
+        return ModifiedFile(root, path, datetime.fromtimestamp(self.time, UTC), self.kinds)
+
+
+@dataclass(frozen=True)
+class Tracking:
+    observed_since: Moment | None
+    retained_since: Moment | None = None
+    number: Count = 0
+    overflowed: bool = False

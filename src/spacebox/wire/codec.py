@@ -1,16 +1,17 @@
 """Frozen dataclasses to JSON and back. Reading checks types and ignores unknown fields."""
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_origin
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import FailFast, TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    # A frame has room for 80,000 wrong entries, and describing each would hold up the server for seconds.
+    return TypeAdapter(Annotated[kind, FailFast()] if get_origin(kind) is list else kind)
 
 
 def encode(value: object) -> bytes:

@@ -23,9 +23,12 @@ STDERR = 6
 EXIT = 7  # JSON
 HEARTBEAT = 8  # empty
 INPUT = 9  # SEQ (an offset), then bytes; each is answered with OK or ERROR
+DATA = 10  # bytes of a transfer
+END = 11  # empty; the host's transfer is whole
 
 KEY_BYTES = 64
 CHUNK_BYTES = 64 * 1024
+DATA_BYTES = 256 * 1024  # from a guest; the host's DATA may have any size
 MESSAGE_BYTES = 4 * 1024 * 1024
 HEARTBEAT_SECONDS = 5.0
 

@@ -64,12 +64,32 @@ class Await:
     call: Literal["await"] = "await"
 
 
-Call = Admit | Release | Retain | Report | Await
+@dataclass(frozen=True)
+class Count:
+    """Answered with the sandbox's Counts."""
+
+    sandbox_id: str
+    call: Literal["count"] = "count"
+
+
+Question = Report | Await | Count
+Call = Admit | Release | Retain | Question
 
 
 @dataclass(frozen=True)
 class Request:
     call: Annotated[Call, Field(discriminator="call")]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Since the instance or the gateway started. The bytes of an open connection are added at its end."""
+
+    served: bool = False
+    open: int = 0
+    connections: int = 0
+    denied: int = 0
+    bytes: int = 0
 
 
 @dataclass(frozen=True)

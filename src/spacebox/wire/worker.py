@@ -10,6 +10,7 @@ from spacebox.model.egress.policy import Destination, Policy
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
+from spacebox.model.volumes import Mount
 from spacebox.wire import gateway
 
 REPLY_BYTES = 64 * 1024 * 1024
@@ -39,6 +40,8 @@ class Inspect:
     """Answered with the sandbox's Holdings."""
 
     sandbox_id: str
+    snapshot_id: str | None = None
+    """A shared one that is to be among them, if it is here."""
     call: Literal["inspect"] = "inspect"
 
 
@@ -66,11 +69,12 @@ class Grant:
 
 @dataclass(frozen=True)
 class Govern:
-    """Put the grant in force."""
+    """Put the grant and the CPU limit in force."""
 
     sandbox_id: str
     generation: int
     grant: Grant
+    cpus: int
     call: Literal["govern"] = "govern"
 
 
@@ -78,7 +82,7 @@ class Govern:
 class AskGateway:
     """Answered with a socket on which the gateway's answer will come."""
 
-    question: Annotated[gateway.Report | gateway.Await, Field(discriminator="call")]
+    question: Annotated[gateway.Question, Field(discriminator="call")]
     call: Literal["ask_gateway"] = "ask_gateway"
 
 
@@ -95,6 +99,12 @@ class Start:
     snapshot_id: SnapshotId | None
     from_disk: bool = False
     """Boot on the disk of the snapshot, or without one on that of the sandbox's ended instance."""
+    cpus: int | None = None
+    """The limit, where it differs from the shape's."""
+    mounts: tuple[Mount, ...] = ()
+    hook: tuple[str, ...] | None = None
+    """Runs after a restore."""
+    hook_must_succeed: bool = False
     call: Literal["start"] = "start"
 
 
@@ -114,12 +124,68 @@ class Resume:
 
 @dataclass(frozen=True)
 class Suspend:
-    """Save the instance and destroy it. If saving fails, it carries on as it was."""
+    """Save the instance and destroy it. If saving fails, it carries on as it was. Answered with a report."""
 
     sandbox_id: str
     generation: int
     snapshot_id: SnapshotId
     call: Literal["suspend"] = "suspend"
+
+
+@dataclass(frozen=True)
+class Stop:
+    """End the processes, keep the disk as a snapshot, and destroy the instance. Answered with a report."""
+
+    sandbox_id: str
+    generation: int
+    snapshot_id: SnapshotId
+    graceful: bool
+    call: Literal["stop"] = "stop"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Make a shared snapshot of the instance, which carries on. Answered with a report."""
+
+    sandbox_id: str
+    generation: int
+    snapshot_id: SnapshotId
+    copy_of: SnapshotId | None
+    """For a sandbox that has no instance."""
+    call: Literal["checkpoint"] = "checkpoint"
+
+
+@dataclass(frozen=True)
+class Verify:
+    """Fails unless the snapshot is whole, and can be started from here."""
+
+    snapshot_id: SnapshotId
+    call: Literal["verify"] = "verify"
+
+
+@dataclass(frozen=True)
+class MakeVolume:
+    volume_id: str
+    size_mib: int
+    call: Literal["make_volume"] = "make_volume"
+
+
+@dataclass(frozen=True)
+class Collect:
+    """Remove shared snapshots and volumes."""
+
+    snapshots: tuple[SnapshotId, ...] = ()
+    volumes: tuple[str, ...] = ()
+    call: Literal["collect"] = "collect"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Answered with Measures."""
+
+    sandbox_id: str
+    generation: int
+    call: Literal["measure"] = "measure"
 
 
 @dataclass(frozen=True)
@@ -144,7 +210,9 @@ class Connect:
     call: Literal["connect"] = "connect"
 
 
-Call = Describe | Watch | Inspect | Start | Pause | Resume | Suspend | Prune | Connect | Govern | AskGateway
+Save = Suspend | Stop | Checkpoint
+Order = Start | Pause | Resume | Prune | Govern | Verify | MakeVolume | Collect
+Call = Describe | Watch | Inspect | Measure | Connect | AskGateway | Save | Order
 
 
 @dataclass(frozen=True)
@@ -193,7 +261,21 @@ class InstanceReport:
 @dataclass(frozen=True)
 class SnapshotReport:
     id: str
-    generation: int
+    generation: int | None
+    """None for one that is shared."""
+    size_bytes: int = 0
+    has_memory: bool = True
+    has_disk: bool = True
+
+
+@dataclass(frozen=True)
+class Measures:
+    cpus: int
+    cpu_microseconds: int
+    shared_memory: int
+    task_limit: int
+    bytes_sent: int
+    bytes_received: int
 
 
 @dataclass(frozen=True)
@@ -206,3 +288,5 @@ class Holdings:
 class Inventory:
     version: str
     sandboxes: dict[str, Holdings]
+    shared: tuple[SnapshotReport, ...] = ()
+    volumes: tuple[str, ...] = ()

@@ -6,7 +6,9 @@ import os
 import secrets
 import socket
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 
 from spacebox.wire import frames
 from spacebox.wire.channel import Channel, ready
@@ -19,6 +21,10 @@ _ANSWER_SECONDS = 20
 _REPLY_BYTES = 4096
 _CLOCK_SECONDS = 0.02
 _CLOCK_TRIES = 3
+
+
+class GuestFailed(Exception):
+    """The guest, and not the host, is why its disk cannot be kept."""
 
 
 def new_key() -> str:
@@ -52,9 +58,11 @@ async def call(instance: Instance, name: str, seconds: float, **arguments: objec
         raise ConnectionError(f"the agent refused the call {name}")
 
 
-async def agrees(instance: Instance, name: str, **arguments: object) -> bool:
+async def agrees(
+    instance: Instance, name: str, patience: float = _ANSWER_SECONDS, **arguments: object
+) -> bool:
     try:
-        await call(instance, name, _ANSWER_SECONDS, **arguments)
+        await call(instance, name, patience, **arguments)
     except OSError:
         return False
     return True
@@ -71,7 +79,28 @@ async def bind(
         "env": {**image.env, "SPACEBOX_SANDBOX_ID": sandbox_id, **env},
     }
     arguments = {"key": key, "defaults": defaults, "time": time.time(), "entropy": secrets.token_hex(32)}
-    await call(instance, "bind", seconds, **arguments, equipment=asdict(equipment))
+    await call(instance, "bind", seconds, **arguments, sandbox_id=sandbox_id, equipment=asdict(equipment))
+
+
+async def export(instance: Instance, target: Path, most_bytes: int, seconds: float) -> None:
+    """The upper layer goes to a file that only another guest will read. A full host disk is an OSError."""
+    with target.open("xb") as file, ExitStack() as stack:
+        deadline = asyncio.get_running_loop().time() + seconds
+        channel = None
+        while True:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    if channel is None:
+                        channel = stack.enter_context(Channel(await connect(instance)))
+                        await channel.send(frames.REQUEST, b'{"call": "export"}')
+                    kind, data = await channel.receive(frames.DATA_BYTES)
+            except OSError as error:
+                raise GuestFailed(f"its agent stopped answering ({error!r})") from None
+            if kind == frames.OK:
+                return
+            if kind != frames.DATA or file.tell() + len(data) > most_bytes:
+                raise GuestFailed("its agent could not pack it, as when a path is longer than 4095 bytes")
+            await asyncio.to_thread(file.write, data)
 
 
 async def equip(instance: Instance, equipment: Equipment) -> None:

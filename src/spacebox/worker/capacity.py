@@ -19,6 +19,14 @@ def _full(message: str) -> SpaceError:
     return SpaceError(Code.CAPACITY_UNAVAILABLE, message)
 
 
+def _require(what: str, free: int, needed: int, floor_mib: int) -> None:
+    if free - needed < floor_mib * MIB:
+        raise _full(
+            f"the host is short of {what}: {free // MIB} MiB are free, this needs {needed // MIB}, "
+            f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor_mib}"
+        )
+
+
 class Capacity:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -64,13 +72,8 @@ class Capacity:
                 "Suspend or delete one"
             )
 
-    def require(self, memory_bytes: int, disk_bytes: int) -> None:
-        for what, free, needed, floor in (
-            ("memory", _meminfo("MemAvailable"), memory_bytes, self._settings.min_free_memory_mib),
-            ("disk", self.free_disk(), disk_bytes, self._settings.min_free_disk_mib),
-        ):
-            if free - needed < floor * MIB:
-                raise _full(
-                    f"the host is short of {what}: {free // MIB} MiB are free, this needs {needed // MIB}, "
-                    f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor}"
-                )
+    def require_memory(self, size: int) -> None:
+        _require("memory", _meminfo("MemAvailable"), size, self._settings.min_free_memory_mib)
+
+    def require_disk(self, size: int) -> None:
+        _require("disk", self.free_disk(), size, self._settings.min_free_disk_mib)

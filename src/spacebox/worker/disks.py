@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -34,17 +35,23 @@ def make(path: Path, usable_mib: int) -> None:
     )
 
 
-def _copy_data(source: int, target: int) -> None:
-    size, place = os.fstat(source).st_size, 0
-    os.ftruncate(target, size)
+def extents(fd: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each part that is no hole."""
+    end = 0
     while True:
         try:
-            place = os.lseek(source, place, os.SEEK_DATA)
+            start = os.lseek(fd, end, os.SEEK_DATA)
         except OSError as error:
             if error.errno != errno.ENXIO:  # which says that only a hole is left
                 raise
             return
-        end = os.lseek(source, place, os.SEEK_HOLE)
+        end = os.lseek(fd, start, os.SEEK_HOLE)
+        yield start, end
+
+
+def _copy_data(source: int, target: int) -> None:
+    os.ftruncate(target, os.fstat(source).st_size)
+    for place, end in extents(source):
         os.lseek(target, place, os.SEEK_SET)
         while place < end:
             if not (sent := os.sendfile(target, source, place, end - place)):

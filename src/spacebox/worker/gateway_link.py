@@ -58,7 +58,7 @@ class GatewayLink:
         async with self._exchange(wire.Retain(tuple(instances)), (), self._seconds) as channel:
             yield channel
 
-    def ask(self, call: wire.Report | wire.Await) -> socket.socket:
+    def ask(self, call: wire.Question) -> socket.socket:
         """A socket on which the answer will come. The gateway takes no second call on it."""
         sock = self._connect()
         try:

@@ -54,5 +54,10 @@ def boot_file(instance: Instance, *, on_linux: bool) -> bytes:
         "output_bytes": min(_OUTPUT_BYTES, memory // 4),
         "max_processes": instance.build.max_processes,
         "on_linux": on_linux,
+        # The first takes the place of the empty drive, which is the fourth.
+        "volumes": [
+            vars(mount) | {"device": f"/dev/vd{chr(ord('d') + number)}" if on_linux else None}
+            for number, mount in enumerate(instance.build.mounts)
+        ],
     }
     return json.dumps(content).encode()

@@ -1,23 +1,26 @@
 """The life of an instance, whichever runtime it is on: start, bind, save, destroy."""
 
 import asyncio
+import errno
 import logging
 import os
 import secrets
 import signal
-from collections.abc import AsyncIterator, Awaitable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
+from spacebox.model import limits
 from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.limits import MIB
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
+from spacebox.model.volumes import Mount
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, disks, linux, network
 from spacebox.worker.capacity import Capacity
@@ -25,18 +28,23 @@ from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.machine import Machine
-from spacebox.worker.records import DISK, Binding, Build, Instance, Record
+from spacebox.worker.records import DISK, LAYER, Binding, Build, Instance, Record
 from spacebox.worker.runtimes.firecracker.runtime import Firecracker
 from spacebox.worker.runtimes.gvisor.runtime import Gvisor
 from spacebox.worker.runtimes.interface import Runtime
 from spacebox.worker.snapshots import Snapshot, Snapshots, cannot_restore
-from spacebox.worker.subprocesses import in_own_thread
+from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
 
 log = logging.getLogger(__name__)
 
 AGENT_SECONDS = 60
 _BOOT_BYTES = 48 * MIB
 _SLACK_BYTES = 256 * MIB
+_IMPORT_BYTES_PER_SECOND = MIB
+# A fork bomb takes gVisor most of a minute to end.
+_ENDING_SECONDS = 90
+# Beside a snapshot whose guest has run on. What it remembers of its volumes' blocks is no longer true.
+_SPENT = "spent"
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,15 @@ class _Needs:
     ceiling: int
     memory: int
     disk: int
+
+
+def _snapshot(instance: Instance, snapshot_id: str, memory_bytes: int, kernel_bytes: int) -> Snapshot:
+    record = instance.record
+    if record.binding is None:
+        raise ValueError("an instance is bound before it is saved")
+    return Snapshot(
+        snapshot_id, record.binding, record.build, Machine.this(), record.key, memory_bytes, kernel_bytes
+    )
 
 
 class Instances:
@@ -72,8 +89,10 @@ class Instances:
     def runtime(self, instance: Instance) -> Runtime:
         return self.runtimes[instance.build.shape.runtime]
 
-    async def new_build(self, shape: Shape, image: Image) -> Build:
-        return await self.runtimes[shape.runtime].new_build(shape, image, self._installed)
+    async def new_build(self, shape: Shape, image: Image, mounts: tuple[Mount, ...] = ()) -> Build:
+        return replace(
+            await self.runtimes[shape.runtime].new_build(shape, image, self._installed), mounts=mounts
+        )
 
     async def find_all(self) -> list[Instance]:
         """What an earlier worker left."""
@@ -100,9 +119,16 @@ class Instances:
         return instance.record.boot_id == self._boot_id
 
     @contextmanager
-    def _reserve(self, memory_bytes: int, disk_bytes: int) -> Iterator[None]:
-        """Counts work that is under way and does not show in the free figures yet."""
-        self.capacity.require(self._reserved_memory + memory_bytes, self._reserved_disk + disk_bytes)
+    def _reserve(self, memory_bytes: int | None, disk_bytes: int) -> Iterator[None]:
+        """Counts work that is under way and does not show in the free figures yet.
+
+        Without `memory_bytes` it is refused only for disk that it does need: a stop must work on a full host.
+        """
+        if memory_bytes is not None:
+            self.capacity.require_memory(self._reserved_memory + memory_bytes)
+        if memory_bytes is not None or disk_bytes:
+            self.capacity.require_disk(self._reserved_disk + disk_bytes)
+        memory_bytes = memory_bytes or 0
         self._reserved_memory += memory_bytes
         self._reserved_disk += disk_bytes
         try:
@@ -114,24 +140,58 @@ class Instances:
     async def boot(self, build: Build, disk: Path | None = None, seconds: float | None = None) -> Instance:
         """An anonymous instance, on a copy of `disk` or on an empty one."""
         runtime = self.runtimes[build.shape.runtime]
-        needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, disks.cost_of_copy(disk) if disk else 0)
+        packed = disk.stat().st_size if disk and disk.name == LAYER else 0
+        room = packed or (disks.cost_of_copy(disk) if disk else 0)
+        needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, room)
         async with self._starting(build, agent.new_key(), needs) as instance:
             await self._beside_rules(instance, runtime.boot(instance, disk))
             await self._await_agent(instance, seconds or self._agent_seconds)
+        if packed:
+            await self._await_unpacking(instance, packed)
         return instance
+
+    async def _await_unpacking(self, instance: Instance, size: int) -> None:
+        """Not in the queue of starts, since the guest has chosen what there is to unpack."""
+        seconds = self._agent_seconds + size / _IMPORT_BYTES_PER_SECOND
+        try:
+            with self._reserve(None, size):
+                if not await agent.agrees(instance, "ping", seconds):
+                    words = self.runtime(instance).last_words(instance)
+                    raise OSError(f"the kept disk could not be unpacked: {words}")
+            (instance.folder / "boot" / LAYER).unlink()
+        except BaseException:
+            await self.destroy(instance)
+            raise
+
+    @asynccontextmanager
+    async def _in_bounds(self, instance: Instance) -> AsyncIterator[None]:
+        guard = asyncio.create_task(self.runtime(instance).watch(instance).keep_in_bounds())
+        try:
+            yield
+        finally:
+            guard.cancel()
+            await asyncio.gather(guard, return_exceptions=True)
+
+    def require_restorable(self, snapshot: Snapshot) -> None:
+        build = snapshot.build
+        for name, digest in build.programs.items():
+            if not folder_of(self._home.programs, digest).is_dir():
+                raise cannot_restore(build, f"the {name} that it ran on is gone from this home")
+        if (self._home.snapshots / snapshot.id / _SPENT).exists():
+            raise cannot_restore(build, "a wake that broke off may have written to its volumes")
+        if obstacle := self.runtimes[build.shape.runtime].obstacle(snapshot):
+            raise cannot_restore(build, obstacle)
 
     async def restore(self, snapshot: Snapshot, folder: Path) -> Instance:
         build, memory = snapshot.build, snapshot.memory_bytes
         runtime = self.runtimes[build.shape.runtime]
-        for name, digest in build.programs.items():
-            if not folder_of(self._home.programs, digest).is_dir():
-                raise cannot_restore(build, f"the {name} that it ran on is gone from this home")
-        if obstacle := runtime.obstacle(snapshot):
-            raise cannot_restore(build, obstacle)
+        self.require_restorable(snapshot)
         ceiling = max(runtime.memory_ceiling(build), memory + _SLACK_BYTES)
         ceiling += runtime.working_room(snapshot.kernel_bytes)
         needs = _Needs(ceiling, memory, runtime.disk_to_restore(snapshot, folder))
         async with self._starting(build, snapshot.key, needs) as instance:
+            if build.writes_volume_blocks:
+                await asyncio.to_thread(files.replace, folder / _SPENT, b"")
             await self._beside_rules(instance, runtime.restore(instance, folder))
             self._lower_ceiling(instance)
         return instance
@@ -200,17 +260,39 @@ class Instances:
                     await asyncio.sleep(0.003 + waited / 20)
 
     async def bind(
-        self, instance: Instance, binding: Binding, env: dict[str, str], equipment: Equipment | None = None
+        self,
+        instance: Instance,
+        binding: Binding,
+        env: dict[str, str],
+        equipment: Equipment | None = None,
+        hook: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
+        """`hook` runs before the binding is written down, so no later worker adopts a guest without it."""
         key, equipment = agent.new_key(), equipment or Equipment()
         try:
             await agent.bind(instance, binding.sandbox_id, env, equipment, key, self._agent_seconds)
         except OSError as error:
             words = self.runtime(instance).last_words(instance)
             raise OSError(f"the agent did not take the sandbox ({error!r}): {words}") from None
+        if hook:
+            instance.update(key=key)
+            async with self._in_bounds(instance):
+                await hook()
         instance.update(binding=binding, key=key, equipment=equipment.digest)
         if instance.build.guest_kernel:
             await agent.set_clock(instance)
+
+    def limit_cpus(self, instance: Instance, cpus: int) -> None:
+        build = instance.build
+        if cpus == (instance.record.cpus or build.shape.size.vcpu):
+            return
+        if cpus > build.shape.size.vcpu and not build.shape.runtime.has_fixed_cpus:
+            # More CPUs take memory faster, which the ceiling has to leave room for.
+            build = replace(build, shape=replace(build.shape, size=replace(build.shape.size, vcpu=cpus)))
+            ceiling = self.runtime(instance).memory_ceiling(build)
+            instance.cgroup.limit_memory(max(ceiling, instance.cgroup.memory_limit()))
+        instance.cgroup.limit_cpu(cpus)
+        instance.update(build=build, cpus=cpus)
 
     def _lower_ceiling(self, instance: Instance) -> None:
         """Never below what is in use: v1 would refuse, and v2 would kill."""
@@ -218,13 +300,13 @@ class Instances:
         with suppress(OSError):
             instance.cgroup.limit_memory(max(usual, instance.cgroup.memory().total + _SLACK_BYTES))
 
-    async def save(self, instance: Instance, snapshots: Snapshots, snapshot_id: str) -> None:
-        """The instance stands still afterwards, also after a failure: `carry_on` or `destroy` it."""
+    async def save(
+        self, instance: Instance, snapshots: Snapshots, snapshot_id: str, *, shared: bool = False
+    ) -> None:
+        """After a failure, and unless `shared`, the instance stands still: `carry_on` or `destroy` it."""
         if instance.record.saving:
             await self.carry_on(instance)
-        runtime, record = self.runtime(instance), instance.record
-        if record.binding is None:
-            raise ValueError("an instance is bound before it is saved")
+        runtime = self.runtime(instance)
         memory = instance.cgroup.memory()
         room = runtime.working_room(memory.private)
         # A wake leaves some slack above what was saved, so without this each cycle would raise the ceiling.
@@ -235,23 +317,58 @@ class Instances:
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
             instance.update(saving=snapshot_id)
             instance.cgroup.limit_memory(instance.cgroup.memory_limit() + room)
-            try:
-                snapshots.partial(snapshot_id).mkdir(0o700)
-                await runtime.save(instance, snapshots.partial(snapshot_id))
+            async with self._snapshotting(snapshots, snapshot_id) as folder:
+                await runtime.save(instance, folder, last=not shared)
                 held = memory.private + instance.cgroup.memory().shared  # it ran on until the save began
-                made = Snapshot(
-                    snapshot_id,
-                    record.binding,
-                    record.build,
-                    Machine.this(),
-                    record.key,
-                    held,
-                    memory.private,
-                )
+                made = replace(_snapshot(instance, snapshot_id, held, memory.private), shared=shared)
+                if shared:
+                    await self.carry_on(instance)
+                runs = shared and instance.record.phase is Phase.RUNNING
+                async with self._in_bounds(instance) if runs else nullcontext():
+                    await asyncio.to_thread(snapshots.commit, made)
+
+    @asynccontextmanager
+    async def _snapshotting(self, snapshots: Snapshots, snapshot_id: str) -> AsyncIterator[Path]:
+        try:
+            snapshots.partial(snapshot_id).mkdir(0o700)
+            yield snapshots.partial(snapshot_id)
+        except BaseException as error:
+            full = not os.statvfs(snapshots.partial(snapshot_id).parent).f_bavail
+            await asyncio.to_thread(snapshots.remove, snapshot_id)
+            if full and isinstance(error, ProgramFailed):  # runsc may report that as a nil pointer
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            raise
+
+    async def end_processes(self, instance: Instance, grace: float) -> bool:
+        """Whether the agent has done it. A paused guest is left running."""
+        await self.runtime(instance).resume(instance)
+        async with self._in_bounds(instance):
+            return await agent.agrees(instance, "ping") and await agent.agrees(
+                instance, "end_all", grace + _ENDING_SECONDS, grace=grace
+            )
+
+    async def stop(
+        self, instance: Instance, snapshots: Snapshots, snapshot_id: str, *, graceful: bool
+    ) -> None:
+        """Afterwards `destroy` the instance, or after a failure `carry_on`."""
+        runtime = self.runtime(instance)
+        with self._reserve(None, runtime.disk_to_stop(instance)):
+            instance.update(saving=snapshot_id)
+            answers = await self.end_processes(instance, limits.STOP_GRACE_SECONDS if graceful else 0)
+            async with self._snapshotting(snapshots, snapshot_id) as folder:
+                try:
+                    if not (answers or instance.build.shape.runtime.has_own_disk):
+                        raise agent.GuestFailed("its agent does not answer")
+                    await runtime.keep_disk(instance, folder)
+                except agent.GuestFailed as cause:
+                    if graceful:
+                        message = (
+                            f"the sandbox's disk cannot be kept: {cause}. A kill stops it without the disk"
+                        )
+                        raise unmet(message, "disk_not_kept") from None
+                    files.remove(folder / LAYER)
+                made = replace(_snapshot(instance, snapshot_id, 0, 0), has_memory=False)
                 await asyncio.to_thread(snapshots.commit, made)
-            except BaseException:
-                await asyncio.to_thread(snapshots.remove, snapshot_id)
-                raise
 
     async def carry_on(self, instance: Instance) -> None:
         """Put the instance back as its record has it, after a save or under a new worker."""

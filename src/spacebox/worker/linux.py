@@ -2,8 +2,12 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import signal
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -25,6 +29,9 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _SYS_PIVOT_ROOT = 155
+_LOOP_CTL_GET_FREE, _LOOP_CONFIGURE = 0x4C82, 0x4C0A
+_LO_READ_ONLY, _LO_AUTOCLEAR = 1, 4
+_LOOP_CONFIG = struct.Struct("=I56xI240x")  # the file, and the flags
 
 
 def _check(result: int, what: str) -> None:
@@ -67,6 +74,24 @@ def unmount(target: Path) -> None:
     result = _libc.umount2(bytes(target), _MNT_DETACH)
     if ctypes.get_errno() not in (errno.EINVAL, errno.ENOENT):
         _check(result, f"umount {target}")
+
+
+@contextmanager
+def loop_device(fd: int, writable: bool) -> Iterator[str]:
+    """A device for the open file. It is given up once the block has ended and nothing has it mounted."""
+    config = _LOOP_CONFIG.pack(fd, _LO_AUTOCLEAR | (0 if writable else _LO_READ_ONLY))
+    with open("/dev/loop-control", "rb", buffering=0) as control:
+        while True:
+            path = f"/dev/loop{fcntl.ioctl(control, _LOOP_CTL_GET_FREE)}"
+            with open(path, "r+b", buffering=0) as device:
+                try:
+                    fcntl.ioctl(device, _LOOP_CONFIGURE, config)
+                except OSError as error:
+                    if error.errno != errno.EBUSY:  # which says that another was quicker
+                        raise
+                else:
+                    yield path
+                    return
 
 
 def pivot_to(root: Path) -> None:

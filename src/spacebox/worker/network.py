@@ -84,8 +84,12 @@ def create(pin: Path) -> None:
         Path("/proc/sys/net/ipv4", name).write_text(value)
 
 
+def ip(*lines: str) -> None:
+    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script="\n".join(lines) + "\n")
+
+
 def add_veth() -> None:
-    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=_VETH)
+    ip(_VETH)
 
 
 def add_tap(owner: int) -> None:
@@ -94,7 +98,7 @@ def add_tap(owner: int) -> None:
         Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
     # Or each sender that it forges in ARP would take an entry in a table that the whole host shares.
     Path("/proc/sys/net/ipv4/conf/all/rp_filter").write_text("1")
-    subprocesses.run(["ip", "-batch", "-"], _SECONDS, script=f"tuntap add gw0 mode tap user {owner}{_TAP}")
+    ip(f"tuntap add gw0 mode tap user {owner}", _TAP)
 
 
 def apply_rules(pin: Path) -> None:
@@ -130,3 +134,10 @@ def destroy(pin: Path) -> None:
     linux.unmount(pin)
     if os.path.lexists(pin):
         pin.unlink()
+
+
+def traffic(pin: Path) -> tuple[int, int]:
+    """The bytes that the guest has sent and received."""
+    with inside(pin):
+        words = Path("/proc/thread-self/net/dev").read_text().partition(f"{LINK}:")[2].split()
+    return int(words[0]), int(words[8])

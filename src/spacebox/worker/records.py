@@ -8,12 +8,15 @@ from spacebox.host import files
 from spacebox.model.shapes import Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
+from spacebox.model.volumes import Mount
 from spacebox.wire import codec
 from spacebox.wire.worker import Phase
 from spacebox.worker.cgroups import Cgroup
 
 # In the folder of an instance or a snapshot, where the runtime `has_own_disk`.
 DISK = "disk.ext4"
+# In place of that in the snapshot of a stop: the overlay's upper layer, as the guest has packed it.
+LAYER = "layer.tar"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,12 @@ class Build:
     max_open_files: int
     drives: dict[str, str] = field(default_factory=dict)
     guest_kernel: str | None = None
+    mounts: tuple[Mount, ...] = ()
+
+    @property
+    def writes_volume_blocks(self) -> bool:
+        """Its own kernel has a volume's file system mounted for writing."""
+        return self.shape.runtime.has_own_disk and any(mount.writable for mount in self.mounts)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Record:
     failure: Failure | None = None
     equipment: str | None = None
     """The digest of what the guest was last given."""
+    cpus: int | None = None
+    """The limit, where it is below the build's."""
     format: int = 1
 
 

@@ -12,6 +12,7 @@ from spacebox.model.operations import Fault
 from spacebox.wire import codec, frames
 from spacebox.wire.channel import Channel, accepted
 from spacebox.wire.worker import Done, Request
+from spacebox.worker.custody import Custody
 from spacebox.worker.installed import Installed
 from spacebox.worker.runtimes.firecracker.drives import Drives
 from spacebox.worker.service import Service
@@ -70,8 +71,9 @@ def _collect_programs(home: Home, in_use: set[str] | None) -> None:
 
 async def serve(task: Task, listener: socket.socket) -> None:
     async with asyncio.TaskGroup() as tasks:
-        service = Service(task, tasks)
-        await service.adopt()
-        _collect_programs(Home(task.settings.home), service.digests_in_use())
+        custody = Custody(task, tasks)
+        await custody.adopt()
+        _collect_programs(Home(task.settings.home), custody.digests_in_use())
+        service = Service(custody)
         async for sock in accepted(listener):
             tasks.create_task(_answer(service, sock))

@@ -1,18 +1,24 @@
 """Snapshots on this host. A folder under its final name is whole and on disk."""
 
 import logging
-from dataclasses import dataclass
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from spacebox.host import files
 from spacebox.model.errors import SpaceError, unmet
 from spacebox.wire import codec
+from spacebox.wire.worker import SnapshotReport
+from spacebox.worker import checksums, disks
 from spacebox.worker.machine import Machine
-from spacebox.worker.records import Binding, Build
+from spacebox.worker.records import DISK, LAYER, Binding, Build
 
 log = logging.getLogger(__name__)
 
 _MANIFEST = "manifest.json"
+# So that the children of one fork do not each read all of it again.
+_TRUSTED_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -26,7 +32,24 @@ class Snapshot:
     """What the instance held on the host."""
     kernel_bytes: int
     """The part of that which its kernel held."""
+    shared: bool = False
+    """It stands by itself, and is not where its sandbox has come to rest."""
+    has_memory: bool = True
+    checksums: dict[str, str] = field(default_factory=dict)
+    size_bytes: int = 0
     format: int = 1
+
+    @property
+    def disk(self) -> str | None:
+        """The file that a boot starts from. A kill on gVisor may have left none."""
+        if self.build.shape.runtime.has_own_disk:
+            return DISK
+        return LAYER if LAYER in self.checksums else None
+
+    def report(self) -> SnapshotReport:
+        generation = None if self.shared else self.binding.generation
+        has_disk = self.has_memory or self.disk is not None
+        return SnapshotReport(self.id, generation, self.size_bytes, self.has_memory, has_disk)
 
 
 def cannot_restore(build: Build, reason: str) -> SpaceError:
@@ -41,6 +64,7 @@ class Snapshots:
         self._root = root
         self.known: dict[str, Snapshot] = {}
         self.unreadable = False
+        self._checked: dict[Path, tuple[float, int, int]] = {}
         for folder in root.iterdir():
             if folder.suffix == ".partial":
                 files.remove(folder)
@@ -57,19 +81,72 @@ class Snapshots:
     def partial(self, snapshot_id: str) -> Path:
         return self._root / f"{snapshot_id}.partial"
 
-    def of(self, sandbox_id: str) -> list[Snapshot]:
-        return [
-            snapshot for snapshot in list(self.known.values()) if snapshot.binding.sandbox_id == sandbox_id
-        ]
+    def get(self, snapshot_id: str) -> Snapshot:
+        if snapshot := self.known.get(snapshot_id):
+            return snapshot
+        raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
 
-    def commit(self, snapshot: Snapshot) -> None:
+    def of(self, sandbox_id: str) -> list[Snapshot]:
+        """Without the shared ones."""
+        known = list(self.known.values())
+        return [each for each in known if each.binding.sandbox_id == sandbox_id and not each.shared]
+
+    def _publish(self, snapshot: Snapshot) -> None:
         partial = self.partial(snapshot.id)
-        for file in partial.rglob("*"):
-            files.sync(file)
         files.replace(partial / _MANIFEST, codec.encode(snapshot))
         partial.rename(self.folder(snapshot.id))
         files.sync(self._root)
         self.known[snapshot.id] = snapshot
+
+    def _note_checked(self, file: Path) -> None:
+        now, status = time.monotonic(), file.stat()
+        recent = {path: entry for path, entry in list(self._checked.items()) if entry[0] > now}
+        self._checked = recent | {file: (now + _TRUSTED_SECONDS, status.st_size, status.st_mtime_ns)}
+
+    def commit(self, snapshot: Snapshot) -> None:
+        """Once this has returned, the snapshot survives a power cut."""
+        sums, size = {}, 0
+        for file in self.partial(snapshot.id).iterdir():
+            files.sync(file)
+            sums[file.name] = checksums.of(file)
+            size += disks.used_bytes(file)
+        self._publish(replace(snapshot, checksums=sums, size_bytes=size))
+        for name in sums:
+            self._note_checked(self.folder(snapshot.id) / name)
+
+    def share(self, source_id: str, snapshot_id: str) -> None:
+        """The files are the same ones, under a second name."""
+        source = self.get(source_id)
+        try:
+            self.partial(snapshot_id).mkdir(0o700)
+            for file in self.folder(source_id).iterdir():
+                if file.name != _MANIFEST:
+                    disks.link(file, self.partial(snapshot_id) / file.name)
+                    files.sync(self.partial(snapshot_id) / file.name)
+            self._publish(replace(source, id=snapshot_id, shared=True))
+        except BaseException:
+            self.remove(snapshot_id)
+            raise
+
+    def _damage(self, file: Path, checksum: str) -> str | None:
+        try:
+            status, (until, *stamp) = file.stat(), self._checked.get(file, (0.0,))
+        except FileNotFoundError:
+            return f"its file {file.name} is gone"
+        if until < time.monotonic() or stamp != [status.st_size, status.st_mtime_ns]:
+            if checksums.of(file) != checksum:
+                return f"its file {file.name} is damaged, and does not match its checksum"
+            self._note_checked(file)
+        return None
+
+    def verify(self, snapshot: Snapshot, names: Collection[str] | None = None) -> None:
+        for name, checksum in snapshot.checksums.items():
+            if (names is None or name in names) and (
+                damage := self._damage(self.folder(snapshot.id) / name, checksum)
+            ):
+                if name in (DISK, LAYER):
+                    raise unmet(f"the snapshot cannot be used: {damage}. It is kept", "snapshot_damaged")
+                raise cannot_restore(snapshot.build, damage)
 
     def remove(self, snapshot_id: str) -> None:
         if self.folder(snapshot_id).exists():

@@ -42,6 +42,19 @@ def tail(fd: int) -> str:
     return os.pread(fd, _TAIL_BYTES, start).decode(errors="replace").strip()
 
 
+def _complaint(fd: int) -> str:
+    """A Go program may follow it with a trace that is longer than any tail."""
+    words, trace, _ = os.pread(fd, 1024 * 1024, 0).partition(b"\ngoroutine ")
+    if not trace:
+        return tail(fd)
+    ends = (
+        words
+        if len(words) <= _TAIL_BYTES
+        else words[: _TAIL_BYTES // 2] + b" ... " + words[-_TAIL_BYTES // 2 :]
+    )
+    return ends.decode(errors="replace").strip()
+
+
 def run(
     argv: Sequence[str | Path],
     seconds: float,
@@ -82,5 +95,5 @@ def run(
         finally:
             os.close(handle)
         if child.wait():
-            raise ProgramFailed(f"{name} ended with status {child.returncode}: {tail(output.fileno())}")
+            raise ProgramFailed(f"{name} ended with status {child.returncode}: {_complaint(output.fileno())}")
         return tail(output.fileno())

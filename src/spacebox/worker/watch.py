@@ -26,6 +26,9 @@ class Watch(ABC):
     async def _until_beyond_help(self) -> None:
         """Runs for as long as the instance does, and returns if it has to be ended."""
 
+    async def keep_in_bounds(self) -> None:  # noqa: B027
+        """The part of the watch that cannot wait while a guest runs during a call of control's."""
+
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError):
             if self._handle is not None:

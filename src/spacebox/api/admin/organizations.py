@@ -13,6 +13,7 @@ from spacebox.control.service import Control
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Role, Surface
 from spacebox.model.operations import OperationState
+from spacebox.model.quotas import Quotas, Usage
 
 RoleName = Literal["organization_admin", "member"]
 
@@ -52,6 +53,20 @@ class CreateApiKey(Closed):
     name: str
     allowed_surfaces: Items[Literal["native", "ecw"]]
     user_id: str | None = None
+
+
+class SetQuotas(Closed):
+    """Null, or absent, is no limit."""
+
+    sandboxes: int | None = None
+    memory_mib: int | None = None
+    snapshot_mib: int | None = None
+    volume_mib: int | None = None
+
+
+class OrganizationQuotas(BaseModel):
+    quotas: Quotas
+    usage: Usage
 
 
 class NewApiKey(BaseModel):
@@ -97,6 +112,18 @@ def router(control: Control) -> APIRouter:
     async def delete_organization(request: Request, org_id: str) -> None:
         """Delete an organization that has no sandbox, with its users and keys. For the operator."""
         await admin.remove_organization(*_target(request, org_id))
+
+    @routes.get("/orgs/{org_id}/quotas", operation_id="getOrganizationQuotas", responses=_READ)
+    async def get_quotas(request: Request, org_id: str) -> OrganizationQuotas:
+        """Read an organization's quotas, and what counts against them."""
+        limit, used = await admin.quotas(*_target(request, org_id))
+        return OrganizationQuotas(quotas=limit, usage=used)
+
+    @routes.put("/orgs/{org_id}/quotas", operation_id="setOrganizationQuotas", responses=_WRITE)
+    async def set_quotas(request: Request, org_id: str, body: SetQuotas) -> OrganizationQuotas:
+        """Replace them. For the operator."""
+        await admin.set_quotas(*_target(request, org_id), Quotas(**vars(body)))
+        return await get_quotas(request, org_id)
 
     @routes.get("/orgs/{org_id}/users", operation_id="listUsers", responses=_READ)
     async def list_users(request: Request, org_id: str) -> list[User]:

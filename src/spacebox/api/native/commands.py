@@ -4,22 +4,36 @@ import signal
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Request
+from fastapi import APIRouter, Header, Query, Request
 from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Items, Limit, Map, Paging, Route, errors
+from spacebox.api.requests import (
+    WITH_BODY,
+    Body,
+    IdempotencyKey,
+    Items,
+    Limit,
+    Map,
+    Paging,
+    Route,
+    errors,
+    open_to,
+    target,
+)
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.dataplane.frames import Framer, last_event_id
 from spacebox.dataplane.routes import PREFIX
-from spacebox.model import commands, ids
+from spacebox.model import commands, ids, sessions
+from spacebox.model.accounts import Ability
 from spacebox.model.errors import invalid
 from spacebox.model.times import parse_duration
 
 _STREAM: dict[str, Any] = {"content": sse.OPENAPI_CONTENT}
-_GUEST_ERRORS = (403, 404, 409, 412, 429, 503)
+GUEST_ERRORS = (403, 404, 409, 412, 429, 503)
+_SCOPED = open_to(Ability.COMMANDS)
 
 Resumes = Annotated[
     str | None,
@@ -62,7 +76,7 @@ class SignalProcess(Body):
 
 class Attach(BaseModel):
     url: str
-    events_url: str
+    events_url: str | None
     token: str
     expires_at: datetime
     token_transport: list[str]
@@ -105,19 +119,26 @@ class Ok(BaseModel):
     ok: bool
 
 
-def _show_command(session: commands.Session, token: str) -> Command:
+def show_attach(session: sessions.Session, token: str) -> Attach:
+    proxied = isinstance(session.spec, sessions.PortSpec) and session.spec.protocol == "http"
+    streamed = session.kind in (sessions.Kind.PROCESS, sessions.Kind.FILE_WATCH)
+    in_headers = ["sec_websocket_protocol", "authorization_header"]
+    return Attach(
+        url=f"{PREFIX}{session.id}/{'proxy' if proxied else 'attach'}",
+        events_url=f"{PREFIX}{session.id}/events" if streamed else None,
+        token=token,
+        expires_at=session.token_expires_at,
+        token_transport=in_headers[::-1] if proxied else ["first_frame", *in_headers],
+    )
+
+
+def _show_command(session: sessions.Session, token: str) -> Command:
     return Command(
         session_id=session.id,
         process_id=session.id,
         sandbox_id=session.sandbox_id,
         state=session.state,
-        attach=Attach(
-            url=f"{PREFIX}{session.id}/attach",
-            events_url=f"{PREFIX}{session.id}/events",
-            token=token,
-            expires_at=session.token_expires_at,
-            token_transport=["first_frame", "sec_websocket_protocol", "authorization_header"],
-        ),
+        attach=show_attach(session, token),
         created_at=session.created_at,
         updated_at=session.updated_at,
         expires_at=session.expires_at,
@@ -145,20 +166,21 @@ def _show_process(process: commands.Process) -> Process:
     )
 
 
-def _target(request: Request, sandbox_id: str) -> tuple[str, str]:
-    return caller_of(request).org_id, ids.parse(ids.Prefix.SANDBOX, sandbox_id)
-
-
 def router(control: Control) -> APIRouter:
     routes = APIRouter(prefix="/v1/sandboxes/{sandbox_id}", route_class=Route)
-    reading: dict[str, Any] = {"responses": errors(*_GUEST_ERRORS), "response_model_exclude_unset": True}
+    reading: dict[str, Any] = {
+        "responses": errors(*GUEST_ERRORS),
+        "response_model_exclude_unset": True,
+        "openapi_extra": _SCOPED,
+    }
 
     @routes.post(
         "/commands",
         operation_id="createCommand",
         status_code=201,
         response_model=Command,
-        responses=errors(404, 409, *WITH_BODY) | {201: _STREAM},
+        responses=errors(403, 404, 409, *WITH_BODY) | {201: _STREAM},
+        openapi_extra=_SCOPED,
     )
     async def create_command(
         request: Request, sandbox_id: str, key: IdempotencyKey, body: CreateCommand, resumes: Resumes = None
@@ -170,7 +192,9 @@ def router(control: Control) -> APIRouter:
         if streaming and body.pty:
             raise invalid("only the WebSocket can start a command with a pty", "pty")
         framer = Framer(last_event_id(request.headers.get("last-event-id")) if streaming else None)
-        issued = await control.commands.create(caller_of(request), key, sandbox_id, body.spec(), resumes)
+        issued = await control.sessions.create(
+            caller_of(request), key, sandbox_id, sessions.Kind.PROCESS, body.spec(), resumes
+        )
         command = _show_command(issued.session, issued.token).model_dump(mode="json")
         plain = JSONResponse(command, 201, {"cache-control": "no-store"})
         if not streaming:
@@ -185,46 +209,56 @@ def router(control: Control) -> APIRouter:
     ) -> ProcessPage:
         """List the commands that are running. It waits for a sandbox that is coming up."""
         paging = Paging(control.cursors, "processes", cursor, limit)
-        page = await control.processes.page(*_target(request, sandbox_id), paging.after, paging.limit)
+        page = await control.processes.page(*target(request, sandbox_id), paging.after, paging.limit)
         following = paging.next_cursor(page, lambda last: last.id)
         return ProcessPage(data=[_show_process(process) for process in page.items], next_cursor=following)
 
     @routes.get("/processes/{process_id}", operation_id="getProcess", **reading)
     async def get_process(request: Request, sandbox_id: str, process_id: str) -> Process:
         """Read a process, and its exit once it has one."""
-        return _show_process(await control.processes.get(*_target(request, sandbox_id), process_id))
+        return _show_process(await control.processes.get(*target(request, sandbox_id), process_id))
 
     @routes.get(
         "/processes/{process_id}/events",
         operation_id="streamProcessEvents",
         response_class=Response,
-        responses=errors(*_GUEST_ERRORS) | {200: _STREAM},
+        responses=errors(*GUEST_ERRORS) | {200: _STREAM},
+        openapi_extra=_SCOPED,
     )
     async def stream_process_events(
         request: Request,
         sandbox_id: str,
         process_id: str,
+        follow: Annotated[bool, Query(description="False ends the stream with the output so far.")] = True,
         last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     ) -> Response:
         """Stream a started command's output and exit with the management token, beside any other reader."""
         framer = Framer(last_event_id(last_id))
-        session = await control.commands.by_owner(*_target(request, sandbox_id), process_id)
-        return sse.session_stream(control.commands.attach(session, framer.after, onlooker=True), framer)
+        session = await control.commands.by_owner(*target(request, sandbox_id), process_id)
+        return sse.session_stream(
+            control.commands.attach(session, framer.after, onlooker=True, follows=follow), framer
+        )
 
-    @routes.post("/processes/{process_id}:kill", operation_id="killProcess", responses=errors(*_GUEST_ERRORS))
+    @routes.post(
+        "/processes/{process_id}:kill",
+        operation_id="killProcess",
+        openapi_extra=_SCOPED,
+        responses=errors(*GUEST_ERRORS),
+    )
     async def kill_process(request: Request, sandbox_id: str, process_id: str) -> Ok:
         """Kill everything that the command started."""
-        await control.processes.signal(*_target(request, sandbox_id), process_id, signal.SIGKILL)
+        await control.processes.signal(*target(request, sandbox_id), process_id, signal.SIGKILL)
         return Ok(ok=True)
 
     @routes.post(
         "/processes/{process_id}:signal",
         operation_id="signalProcess",
-        responses=errors(*_GUEST_ERRORS, 413, 415),
+        openapi_extra=_SCOPED,
+        responses=errors(*GUEST_ERRORS, 413, 415),
     )
     async def signal_process(request: Request, sandbox_id: str, process_id: str, body: SignalProcess) -> Ok:
         """Send a signal to the command's process group."""
-        await control.processes.signal(*_target(request, sandbox_id), process_id, body.signal)
+        await control.processes.signal(*target(request, sandbox_id), process_id, body.signal)
         return Ok(ok=True)
 
     @routes.post("/processes/{segment}", include_in_schema=False)

@@ -1,6 +1,6 @@
 """Routes that show a sandbox's network policy and what came of it."""
 
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -96,9 +96,6 @@ def router(control: Control) -> APIRouter:
                         data = {"type": "egress", **_show(each).model_dump(mode="json")}
                         yield sse.encode("egress", data, each.sequence)
 
-        async def source(_: AsyncExitStack) -> sse.Chunks:
-            return chunks()
-
-        return sse.EventStream(source)
+        return sse.EventStream.of(chunks)
 
     return routes

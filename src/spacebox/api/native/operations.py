@@ -1,11 +1,12 @@
 """Routes that read operations."""
 
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from spacebox.api.gate import caller_of
@@ -26,6 +27,11 @@ class SandboxResult(BaseModel):
     controller_response: dict[str, Any] | None
 
 
+class ForkResult(BaseModel):
+    type: str
+    results: list[dict[str, Any]] = Field(description="`sandbox_id` or `error`, for each child.")
+
+
 class Operation(BaseModel):
     id: str
     kind: str
@@ -35,7 +41,7 @@ class Operation(BaseModel):
     progress_message: str
     terminal_error_code: str | None
     terminal_error: dict[str, str] | None
-    result: SandboxResult | None
+    result: SandboxResult | ForkResult | None
     created_at: datetime
     started_at: datetime | None
     completed_at: datetime | None
@@ -55,19 +61,31 @@ class OperationEventPage(BaseModel):
     next_cursor: str | None
 
 
-def _result(operation: operations.Operation) -> SandboxResult:
-    created = operation.action is Action.CREATE
+def _child(child: operations.Child) -> dict[str, Any]:
+    if fault := child.fault:
+        return {"error": {"code": fault.code, "message": fault.message, **fault.details}}
+    return {"sandbox_id": child.sandbox_id}
+
+
+def _result(operation: operations.Operation) -> SandboxResult | ForkResult:
+    action, outcome = operation.action, operation.outcome
+    if action is Action.FORK:
+        return ForkResult(type="fork", results=list(map(_child, outcome.children)))
+    facts = {"ok": True, "snapshot_id": outcome.snapshot_id, "disk_kept": outcome.disk_kept}
     return SandboxResult(
         type="sandbox",
         sandbox_id=operation.sandbox_id,
-        state=states.GOAL.get(operation.action) or str(operation.found_state),
-        action=None if created else operation.action,
-        controller_response=None if created else {"ok": True},
+        state=states.GOAL.get(action) or str(operation.found_state),
+        action=None if action is Action.CREATE else action,
+        controller_response=None
+        if action is Action.CREATE
+        else {k: v for k, v in facts.items() if v is not None},
     )
 
 
 def show_operation(operation: operations.Operation) -> Operation:
-    kind, fault = f"{operation.action}_sandbox", operation.fault
+    verb, joint, rest = operation.action.partition("_")
+    kind, fault = f"{verb}_sandbox{joint}{rest}", operation.fault
     error = (
         {"operation_id": operation.id, "kind": kind, "message": fault.message, **fault.details}
         if fault
@@ -98,6 +116,16 @@ def _show_event(event: operations.OperationEvent) -> OperationEvent:
         event={"type": event.type, "state": STATE_AFTER[event.type], "message": event.message},
         created_at=event.created_at,
     )
+
+
+async def event_chunks(events: AsyncGenerator[operations.OperationEvent | None, None]) -> sse.Chunks:
+    async with aclosing(events):
+        async for event in events:
+            yield (
+                sse.encode(event.type, _show_event(event).model_dump(mode="json"), event.sequence)
+                if event
+                else sse.HEARTBEAT
+            )
 
 
 def router(control: Control) -> APIRouter:
@@ -133,20 +161,8 @@ def router(control: Control) -> APIRouter:
             )
         after = last_event_id(last_id) or int(paging.after or 0)
         await control.operations.get(caller, operation_id)
-
-        async def chunks() -> sse.Chunks:
-            async with aclosing(control.operations.follow(caller, operation_id, after)) as stream:
-                async for event in stream:
-                    if event is None:
-                        yield sse.HEARTBEAT
-                    else:
-                        yield sse.encode(
-                            event.type, _show_event(event).model_dump(mode="json"), event.sequence
-                        )
-
-        async def source(_: AsyncExitStack) -> sse.Chunks:
-            return chunks()
-
-        return sse.EventStream(source)
+        return sse.EventStream.of(
+            lambda: event_chunks(control.operations.follow(caller, operation_id, after))
+        )
 
     return routes

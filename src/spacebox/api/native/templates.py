@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Limit, Paging, Route, errors
+from spacebox.api.requests import WITH_BODY, Body, Items, Limit, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import templates
 from spacebox.model.egress.documents import read_policy, show_policy
@@ -40,6 +40,10 @@ class Template(BaseModel):
 class TemplatePage(BaseModel):
     data: list[Template]
     next_cursor: str | None
+
+
+class RestoreHook(Body):
+    command: Items[str] | None
 
 
 def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Template:
@@ -110,5 +114,20 @@ def router(control: Control) -> APIRouter:
     async def delete_template_network_policy(request: Request, name: str) -> None:
         """Put it back to denying all."""
         await control.templates.set_policy(caller_of(request), name, None)
+
+    @routes.get("/{name}/restore-hook", operation_id="getTemplateRestoreHook", responses=errors(404))
+    async def get_template_restore_hook(request: Request, name: str) -> RestoreHook:
+        """Read the command that runs in its sandboxes after each restore."""
+        argv = await control.templates.restore_hook(caller_of(request), name)
+        return RestoreHook(command=list(argv) if argv else None)
+
+    @routes.put(
+        "/{name}/restore-hook", operation_id="setTemplateRestoreHook", responses=errors(403, 404, *WITH_BODY)
+    )
+    async def set_template_restore_hook(request: Request, name: str, body: RestoreHook) -> RestoreHook:
+        """Set it, or with null remove it. Sandboxes that are there keep theirs."""
+        argv = None if body.command is None else tuple(body.command)
+        await control.templates.set_restore_hook(caller_of(request), name, argv)
+        return body
 
     return routes

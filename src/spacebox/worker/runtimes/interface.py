@@ -36,7 +36,7 @@ class Runtime(Protocol):
         """Called inside the instance's new network namespace."""
 
     async def boot(self, instance: Instance, disk: Path | None) -> None:
-        """On a copy of `disk` if there is one, which is only where the runtime `has_own_disk`."""
+        """On a copy of `disk` if there is one: a snapshot's `disk`, or an ended instance's."""
 
     async def restore(self, instance: Instance, snapshot: Path) -> None: ...
 
@@ -44,11 +44,16 @@ class Runtime(Protocol):
 
     async def resume(self, instance: Instance) -> None: ...
 
-    async def save(self, instance: Instance, snapshot: Path) -> None:
-        """The instance lives on, but stands still until `release`: it must not get ahead of its snapshot."""
+    async def save(self, instance: Instance, snapshot: Path, *, last: bool) -> None:
+        """The instance lives on. After its `last` save it stands still, so as not to get ahead of it."""
+
+    def disk_to_stop(self, instance: Instance) -> int: ...
+
+    async def keep_disk(self, instance: Instance, snapshot: Path) -> None:
+        """Its processes have been ended. Raises GuestFailed."""
 
     async def release(self, instance: Instance) -> None:
-        """Also after a save that failed, or that an earlier worker began."""
+        """Comes after each save. Also after one that failed, or that an earlier worker began."""
 
     def main_pid(self, instance: Instance) -> int | None:
         """The process whose end is the instance's end."""

@@ -1,10 +1,12 @@
 """Every call to Firecracker's API, as a value. A field that a version lacks is an error there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from spacebox.host.settings import Settings
 from spacebox.model.limits import MIB
+from spacebox.model.volumes import Mount
 from spacebox.worker import network
 from spacebox.worker.runtimes.firecracker import versions
 
@@ -53,15 +55,26 @@ def _network_rates(settings: Settings) -> Json:
     return {"iface_id": _INTERFACE, "rx_rate_limiter": limiter, "tx_rate_limiter": limiter}
 
 
-def _drive(name: str, settings: Settings) -> Call:
-    shared = name in (ROOT, PROGRAMS)
+def volume_drive(number: int) -> str:
+    return f"{VOLUME}{number or ''}"
+
+
+def drives(mounts: Sequence[Mount]) -> dict[str, bool]:
+    """With whether the guest can only read each. That is fixed at boot, and so are their number and order."""
+    volumes = {volume_drive(number): not mount.writable for number, mount in enumerate(mounts)}
+    return {name: name in (ROOT, PROGRAMS) for name in DRIVES} | volumes
+
+
+def _drive(name: str, shared: bool, settings: Settings) -> Call:
     body = {"path_on_host": f"/{name}", "is_root_device": False, "is_read_only": shared}
     # With the default, `Unsafe`, a guest's fsync does nothing.
     body |= {} if shared else {"cache_type": "Writeback"}
     return Call("PUT", f"/drives/{name}", body | _drive_rates(name, settings))
 
 
-def configure(version: versions.Version, vcpu: int, memory_mib: int, settings: Settings) -> list[Call]:
+def configure(
+    version: versions.Version, vcpu: int, memory_mib: int, settings: Settings, mounts: Sequence[Mount] = ()
+) -> list[Call]:
     tracked = versions.diffs_are_safe(version, memory_mib)
     arguments = f"{_ARGUMENTS} {'console=ttyS0' if settings.firecracker_console else '8250.nr_uarts=0'}"
     source = {"kernel_image_path": f"/{KERNEL}", "initrd_path": f"/{INITRAMFS}", "boot_args": arguments}
@@ -70,7 +83,7 @@ def configure(version: versions.Version, vcpu: int, memory_mib: int, settings: S
     return [
         Call("PUT", "/machine-config", machine),
         Call("PUT", "/boot-source", source),
-        *(_drive(name, settings) for name in DRIVES),
+        *(_drive(name, shared, settings) for name, shared in drives(mounts).items()),
         Call("PUT", f"/network-interfaces/{_INTERFACE}", link | _network_rates(settings)),
     ]
 
@@ -85,10 +98,10 @@ def load(version: versions.Version, memory_mib: int) -> Call:
     return Call("PUT", "/snapshot/load", body)
 
 
-def limit_rates(settings: Settings) -> list[Call]:
+def limit_rates(settings: Settings, mounts: Sequence[Mount] = ()) -> list[Call]:
     """For a loaded guest, which comes with the limits of the day of its boot."""
     return [
-        *(Call("PATCH", f"/drives/{name}", _drive_rates(name, settings)) for name in DRIVES),
+        *(Call("PATCH", f"/drives/{name}", _drive_rates(name, settings)) for name in drives(mounts)),
         Call("PATCH", f"/network-interfaces/{_INTERFACE}", _network_rates(settings)),
     ]
 

@@ -24,6 +24,7 @@ from spacebox.worker.runtimes.firecracker.jail import SECONDS, Jail
 from spacebox.worker.runtimes.firecracker.watch import FirecrackerWatch
 from spacebox.worker.snapshots import Snapshot, cannot_restore
 from spacebox.worker.subprocesses import in_own_thread
+from spacebox.worker.volumes import Volumes
 from spacebox.worker.watch import Watch
 
 MOST_CPUS = 32
@@ -55,6 +56,7 @@ class Firecracker:
         self._settings = settings
         self._home = Home(settings.home)
         self._drives = Drives(self._home)
+        self._volumes = Volumes(self._home.volumes)
 
     async def new_build(self, shape: Shape, image: Image, installed: Installed) -> Build:
         if shape.size.vcpu > MOST_CPUS:
@@ -111,18 +113,24 @@ class Firecracker:
         else:
             disks.make(own, instance.build.shape.size.disk_mib)
         os.link(own, jail.root / calls.DISK)
+        for number, mount in enumerate(instance.build.mounts):
+            self._volumes.lend(mount, jail.root / calls.volume_drive(number))
         # A guest cannot gain a drive, so every one has the slot that a volume takes the place of.
-        with (jail.root / calls.VOLUME).open("wb") as slot:
-            slot.truncate(MIB)
+        if not instance.build.mounts:
+            with (jail.root / calls.VOLUME).open("wb") as slot:
+                slot.truncate(MIB)
         for name, digest in instance.build.drives.items():
             jail.share(self._drives.path(digest), name)
         return jail
 
     async def _start(self, instance: Instance, jail: Jail) -> None:
         programs = folder_of(self._home.programs, instance.build.programs["firecracker"])
-        largest = max((instance.folder / DISK).stat().st_size, _memory_mib(instance.build) * MIB)
+        writable = [name for name, shared in calls.drives(instance.build.mounts).items() if not shared]
+        largest = max(
+            _memory_mib(instance.build) * MIB, *((jail.root / name).stat().st_size for name in writable)
+        )
         await jail.start(programs, jail.uid(self._settings.firecracker_first_uid), largest)
-        for name in (calls.DISK, calls.VOLUME):
+        for name in writable:
             jail.offer(name)
 
     def _furnish_for_boot(self, instance: Instance, disk: Path | None) -> Jail:
@@ -141,7 +149,9 @@ class Firecracker:
         jail = await asyncio.to_thread(self._furnish_for_boot, instance, disk)
         await self._start(instance, jail)
         version = versions.parse(build.version)
-        await jail.send(*calls.configure(version, build.shape.size.vcpu, _memory_mib(build), self._settings))
+        await jail.send(
+            *calls.configure(version, build.shape.size.vcpu, _memory_mib(build), self._settings, build.mounts)
+        )
         await jail.send(calls.START)
         jail.take_in_timer()
 
@@ -168,7 +178,7 @@ class Firecracker:
         except (api.Refused, ConnectionError) as error:
             raise cannot_restore(build, str(error)) from None
         jail.take_in_timer()
-        await jail.send(*calls.limit_rates(self._settings), calls.RESUME)
+        await jail.send(*calls.limit_rates(self._settings, build.mounts), calls.RESUME)
 
     async def pause(self, instance: Instance) -> None:
         await _jail(instance).send(calls.PAUSE)
@@ -204,7 +214,7 @@ class Firecracker:
         ):
             (root / calls.NEW_MEMORY).rename(instance.folder / _BASE)
 
-    async def save(self, instance: Instance, snapshot: Path) -> None:
+    async def _sync_and_pause(self, instance: Instance) -> None:
         jail = _jail(instance)
         if instance.record.phase is Phase.PAUSED:
             await jail.send(calls.RESUME)
@@ -212,8 +222,20 @@ class Firecracker:
         with suppress(OSError):
             await agent.call(instance, "sync", SECONDS)
         await jail.send(calls.PAUSE)
+
+    def disk_to_stop(self, instance: Instance) -> int:
+        return 0
+
+    async def keep_disk(self, instance: Instance, snapshot: Path) -> None:
+        await self._sync_and_pause(instance)
+        os.link(instance.folder / DISK, snapshot / DISK)
+        for mount in instance.build.mounts:
+            await asyncio.to_thread(files.sync, self._volumes.image(mount))
+
+    async def save(self, instance: Instance, snapshot: Path, *, last: bool) -> None:
+        await self._sync_and_pause(instance)
         diff = await asyncio.to_thread(self._prepare_files, instance)
-        await jail.send(calls.save(diff=diff), seconds=self._save_seconds(instance))
+        await _jail(instance).send(calls.save(diff=diff), seconds=self._save_seconds(instance))
         await asyncio.to_thread(self._take_files, instance, snapshot)
 
     async def release(self, instance: Instance) -> None:

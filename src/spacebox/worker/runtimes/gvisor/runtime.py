@@ -1,7 +1,9 @@
 """Boots, saves and restores gVisor instances."""
 
+import asyncio
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,19 +14,22 @@ from spacebox.model.limits import MIB
 from spacebox.model.shapes import Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
-from spacebox.worker import guest_root, linux, network, subprocesses
+from spacebox.wire.worker import Phase
+from spacebox.worker import agent, disks, guest_root, linux, network, subprocesses
 from spacebox.worker.installed import Installed, folder_of
-from spacebox.worker.records import Build, Instance
+from spacebox.worker.records import LAYER, Build, Instance
 from spacebox.worker.runtimes.gvisor import spec
 from spacebox.worker.runtimes.gvisor.memory import KERNEL_BYTES
 from spacebox.worker.runtimes.gvisor.watch import GvisorWatch
 from spacebox.worker.snapshots import Snapshot
 from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
+from spacebox.worker.volumes import Volumes
 from spacebox.worker.watch import Watch
 
 # What a guest can take between two looks at its memory, and until the agent has acted.
 _BURST_BYTES = 384 * MIB
 _BURST_BYTES_PER_CPU = 128 * MIB
+_HEADER_SLACK_BYTES = 64 * MIB
 _SECONDS = 120
 _SLOWEST_BYTES_PER_SECOND = 2 * MIB
 _CONTAINER = "sandbox"
@@ -38,6 +43,8 @@ class Gvisor:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._home = Home(settings.home)
+        self._volumes = Volumes(self._home.volumes)
+        self._unpaused: set[Path] = set()
 
     async def new_build(self, shape: Shape, image: Image, installed: Installed) -> Build:
         return Build(
@@ -91,19 +98,21 @@ class Gvisor:
             _CONTAINER,
         ]
 
-    def _prepare(self, instance: Instance) -> None:
+    def _prepare(self, instance: Instance, layer: Path | None) -> None:
         build, folder = instance.build, instance.folder
         for name in ("state", "disk", "boot"):
             (folder / name).mkdir(0o700)
         memory = build.shape.size.memory_mib * MIB
         (folder / "boot" / "boot.json").write_bytes(guest_root.boot_file(instance, on_linux=False))
+        if layer:
+            disks.link(layer, folder / "boot" / LAYER)
         (folder / "guest-memory").write_text(f"{memory}\n")
         programs = (folder_of(self._home.programs, build.programs[name]) for name in ("interpreter", "agent"))
         (folder / "config.json").write_text(json.dumps(spec.config(instance, *programs)))
 
-    def _launch(self, instance: Instance, seconds: float, *arguments: str) -> None:
+    def _launch(self, instance: Instance, seconds: float, *arguments: str, layer: Path | None = None) -> None:
         """On a thread of its own: the mounts exist for runsc alone, and go when it does."""
-        self._prepare(instance)
+        self._prepare(instance, layer)
         folder = instance.folder
         files.make_folder(folder / "volumes", 0o755)
         linux.private_mounts()
@@ -120,6 +129,8 @@ class Gvisor:
             linux.MS_NODEV | linux.MS_NOSUID,
             "size=4k,nr_inodes=64,mode=755",
         )
+        for mount in instance.build.mounts:
+            self._volumes.mount(mount, folder / "volumes")
         # runsc reports the cgroup's limit as the guest's MemTotal; show it the guest's share.
         linux.mount(folder / "guest-memory", instance.cgroup.memory_limit_file, flags=linux.MS_BIND)
         with network.inside(instance.netns):
@@ -130,7 +141,7 @@ class Gvisor:
             subprocesses.run(argv, seconds, name="runsc", cwd=folder, log=folder / "runsc.log")
 
     async def boot(self, instance: Instance, disk: Path | None) -> None:
-        await in_own_thread(lambda: self._launch(instance, _SECONDS, "run"))
+        await in_own_thread(lambda: self._launch(instance, _SECONDS, "run", layer=disk))
 
     async def restore(self, instance: Instance, snapshot: Path) -> None:
         seconds = _deadline(sum(file.stat().st_size for file in snapshot.iterdir()))
@@ -153,15 +164,37 @@ class Gvisor:
     def _save_seconds(self, instance: Instance) -> float:
         return _deadline(self.disk_to_save(instance))
 
-    async def save(self, instance: Instance, snapshot: Path) -> None:
+    def _sync_volumes(self, instance: Instance) -> None:
+        """They are mounted for the gofer alone."""
+        for mount in filter(lambda mount: mount.writable, instance.build.mounts):
+            (gofer,) = self._processes(instance, b"runsc-gofer")
+            linux.sync_filesystem(Path(f"/proc/{gofer}/root/volumes/{mount.name}"))
+
+    async def save(self, instance: Instance, snapshot: Path, *, last: bool) -> None:
         seconds = self._save_seconds(instance)
         # Without --leave-running, a checkpoint that fails kills the sandbox.
         checkpoint = ("checkpoint", "--leave-running", "--compression=none", f"--image-path={snapshot}")
         instance.cgroup.thaw()  # runsc hangs on a frozen cgroup
-        await in_own_thread(lambda: self._call(instance, _SECONDS, "pause"))
+        if pausing := last or instance.record.phase is Phase.PAUSED:
+            await in_own_thread(lambda: self._call(instance, _SECONDS, "pause"))
         await in_own_thread(lambda: self._call(instance, seconds, *checkpoint))
+        await asyncio.to_thread(self._sync_volumes, instance)
+        if not pausing:
+            self._unpaused.add(instance.folder)
+
+    def disk_to_stop(self, instance: Instance) -> int:
+        """A file's headers take less than the memory that the file does."""
+        return self.disk_to_save(instance) + _HEADER_SLACK_BYTES
+
+    async def keep_disk(self, instance: Instance, snapshot: Path) -> None:
+        most = self.disk_to_stop(instance)
+        await agent.export(instance, snapshot / LAYER, most, _SECONDS + _deadline(most))
+        await asyncio.to_thread(self._sync_volumes, instance)
 
     async def release(self, instance: Instance) -> None:
+        if instance.folder in self._unpaused:  # which spares a checkpoint two runs of runsc
+            self._unpaused.remove(instance.folder)
+            return
         instance.cgroup.thaw()
         try:
             await in_own_thread(lambda: self._call(instance, self._save_seconds(instance), "resume"))
@@ -169,17 +202,17 @@ class Gvisor:
             if "in state running" not in str(error):  # the save did not get as far as pausing
                 raise
 
-    def main_pid(self, instance: Instance) -> int | None:
+    def _processes(self, instance: Instance, name: bytes) -> Iterator[int]:
         pids = instance.cgroup.pids()
         for pid in pids:
             with suppress(FileNotFoundError, ProcessLookupError):
                 # The stubs, one for each guest address space, descend from the Sentry.
                 parent = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-                if parent not in pids and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(
-                    b"runsc-sandbox"
-                ):
-                    return pid
-        return None
+                if parent not in pids and Path(f"/proc/{pid}/cmdline").read_bytes().startswith(name):
+                    yield pid
+
+    def main_pid(self, instance: Instance) -> int | None:
+        return next(self._processes(instance, b"runsc-sandbox"), None)
 
     def watch(self, instance: Instance) -> Watch:
         return GvisorWatch(instance, self.main_pid)

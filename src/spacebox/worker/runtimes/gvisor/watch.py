@@ -47,6 +47,9 @@ class GvisorWatch(Watch):
                 return
             pause = _FIRST_ASK_SECONDS if self._used.is_set() else min(2 * pause, _LAST_ASK_SECONDS)
 
+    async def keep_in_bounds(self) -> None:
+        await memory.guard(self.instance)
+
     async def _until_beyond_help(self) -> None:
         while await first_of(self._until_idle(), memory.guard(self.instance)) == 0:
             await self._used.wait()

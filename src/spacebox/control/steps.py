@@ -1,0 +1,135 @@
+"""One step of an operation: the call to the worker, and the record of its success."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from spacebox.control import checkpoints, transitions
+from spacebox.control.activity import Activity
+from spacebox.control.agents import Agents
+from spacebox.control.grants import Grants
+from spacebox.control.operations import Operations
+from spacebox.control.worker_link import WorkerAway, WorkerLink
+from spacebox.model import states
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.operations import OPEN, Operation
+from spacebox.model.sandboxes import Sandbox
+from spacebox.model.states import Action, State
+from spacebox.store import snapshots
+from spacebox.store.database import Database
+from spacebox.wire import worker as wire
+
+
+def _cpus(sandbox: Sandbox) -> int:
+    assert sandbox.shape
+    return sandbox.spec.resources.vcpu or sandbox.shape.size.vcpu
+
+
+class Steps:
+    def __init__(
+        self,
+        db: Database,
+        worker: WorkerLink,
+        agents: Agents,
+        activity: Activity,
+        grants: Grants,
+        waits: Operations,
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._agents = agents
+        self._activity = activity
+        self._grants = grants
+        self._waits = waits
+
+    async def govern(self, sandbox: Sandbox) -> None:
+        grant = await self._grants.of(sandbox)
+        await self._worker.tell(wire.Govern(sandbox.id, sandbox.generation, grant, _cpus(sandbox)))
+
+    async def _start(self, operation: Operation, sandbox: Sandbox) -> None:
+        assert sandbox.shape and sandbox.image
+        spec = sandbox.spec
+        await self._worker.tell(
+            wire.Start(
+                sandbox.id,
+                sandbox.generation,
+                sandbox.shape,
+                sandbox.image,
+                spec.env,
+                await self._grants.of(sandbox),
+                sandbox.snapshot_id,
+                from_disk=operation.action in (Action.BOOT, Action.START),
+                cpus=_cpus(sandbox),
+                mounts=spec.mounts,
+                hook=spec.restore_hook,
+                hook_must_succeed=operation.action is Action.CREATE,
+            )
+        )
+
+    async def _checkpoint(self, operation: Operation, sandbox: Sandbox) -> Operation:
+        assert sandbox.shape
+        call = wire.Checkpoint(
+            sandbox.id, sandbox.generation, checkpoints.snapshot_of(operation), sandbox.snapshot_id
+        )
+        async with self._agents.standing_still(sandbox.id):
+            await self._activity.starts_settled(sandbox.id)
+            report = await self._worker.save(call)
+        return await self._db.write(partial(checkpoints.saved, operation=operation, report=report))
+
+    async def _await_children(self, operation: Operation, kick: Callable[[str], None]) -> None:
+        made = {child.sandbox_id: child.operation_id for child in operation.outcome.children}
+        for sandbox_id in filter(None, made):
+            kick(sandbox_id)
+        for create in filter(None, made.values()):
+            if (await self._waits.wait(operation.org_id, create, math.inf)).state in OPEN:
+                raise WorkerAway(ConnectionAbortedError("the server is stopping"))
+        for sandbox_id in await self._db.write(partial(checkpoints.end_fork, operation=operation)):
+            kick(sandbox_id)
+
+    async def _move(self, operation: Operation, sandbox: Sandbox) -> wire.SnapshotReport | None:
+        target, snapshot_id = (sandbox.id, sandbox.generation), checkpoints.snapshot_of(operation)
+        if sandbox.state in (State.PAUSING, State.SUSPENDING, State.STOPPING):
+            await self._activity.starts_settled(sandbox.id)
+        match sandbox.state:
+            case State.STARTING | State.RESTORING:
+                await self._start(operation, sandbox)
+            case State.PAUSING:
+                await self._worker.tell(wire.Pause(*target))
+            case State.RESUMING:
+                await self._worker.tell(wire.Resume(*target))
+            case State.SUSPENDING:
+                return await self._worker.save(wire.Suspend(*target, snapshot_id))
+            case State.STOPPING:
+                return await self._worker.save(
+                    wire.Stop(*target, snapshot_id, operation.action is Action.STOP)
+                )
+            case State.DELETING:
+                held = sandbox.snapshot_id
+                shared = await self._db.read(partial(snapshots.get, snapshot_id=held)) if held else None
+                await self._worker.tell(wire.Prune(*target, drop_snapshot=None if shared else held))
+            case _:
+                raise SpaceError(Code.INTERNAL, f"there is no step for a sandbox that is {sandbox.state}")
+        return None
+
+    async def take(self, operation: Operation, sandbox: Sandbox, kick: Callable[[str], None]) -> bool:
+        """Returns whether the worker now holds something that can go."""
+        if operation.action in (Action.CHECKPOINT, Action.FORK):
+            if not operation.outcome.children:
+                operation = await self._checkpoint(operation, sandbox)
+            if operation.outcome.children:
+                await self._await_children(operation, kick)
+            return False
+        if operation.action is Action.ROLLBACK and not operation.outcome.snapshot_id:
+            # What the sandbox has now is given up only for a snapshot that is known to be good.
+            await self._worker.tell(wire.Verify(str(operation.arguments.snapshot_id)))
+            await self._db.write(partial(checkpoints.rewind, operation=operation))
+            return True
+        saved = None
+        if operation.action is Action.UPDATE:
+            await self.govern(sandbox)
+        else:
+            saved = await self._move(operation, sandbox)
+        await self._db.write(partial(transitions.complete, operation=operation, saved=saved))
+        if states.LEADS_TO.get(sandbox.state) in (*states.SAVED, State.DELETED):
+            self._agents.hang_up(sandbox.id)
+        return sandbox.state in (State.STARTING, State.RESTORING) and operation.action is not Action.CREATE

@@ -1,0 +1,29 @@
+"""An organization's quotas, and what counts against them."""
+
+from sqlalchemy import Connection, bindparam, case, func, select
+
+from spacebox.model import states
+from spacebox.model.quotas import Quotas, Usage, whole_mib
+from spacebox.model.states import State
+from spacebox.store.schema import organizations, sandboxes, snapshots, volumes
+
+_LOCK = select(organizations.c.quotas).where(organizations.c.id == bindparam("org")).with_for_update()
+
+
+def lock(db: Connection, org_id: str) -> Quotas:
+    return db.scalar(_LOCK, {"org": org_id}) or Quotas()
+
+
+def put(db: Connection, org_id: str, quotas: Quotas) -> None:
+    db.execute(organizations.update().where(organizations.c.id == org_id), {"quotas": quotas})
+
+
+def usage(db: Connection, org_id: str) -> Usage:
+    column = sandboxes.c
+    resident = case((column.state.in_(states.SAVED), 0), else_=column.memory_mib)
+    counted = column.org_id == org_id, column.state.in_(set(State) - {State.FAILED}), column.memory_mib > 0
+    query = select(func.count(), func.sum(resident), func.sum(column.snapshot_bytes)).where(*counted)
+    count, memory, at_rest = db.execute(query).one()
+    shared = db.scalar(select(func.sum(snapshots.c.size_bytes)).where(snapshots.c.org_id == org_id))
+    disks = db.scalar(select(func.sum(volumes.c.size_mib)).where(volumes.c.org_id == org_id))
+    return Usage(count, int(memory or 0), whole_mib(int(at_rest or 0) + int(shared or 0)), int(disks or 0))

@@ -1,0 +1,61 @@
+"""Queries on the snapshots that stand by themselves."""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection, exists, select
+
+from spacebox.model.snapshots import Retention, Snapshot
+from spacebox.store.rows import every, first
+from spacebox.store.schema import sandboxes, snapshots
+
+_LISTED = select(snapshots).where(snapshots.c.retention != Retention.NONE).order_by(snapshots.c.id.desc())
+
+
+def add(db: Connection, snapshot: Snapshot) -> None:
+    db.execute(snapshots.insert(), vars(snapshot))
+
+
+def get(db: Connection, snapshot_id: str) -> Snapshot | None:
+    return first(
+        Snapshot, db.execute(select(snapshots).where(snapshots.c.id == snapshot_id).with_for_update())
+    )
+
+
+def newest_first(
+    db: Connection, org_id: str, sandbox_id: str | None, before: str, count: int
+) -> list[Snapshot]:
+    """The listed ones. Ids are in the order of time."""
+    query = _LISTED.where(snapshots.c.org_id == org_id)
+    query = query.where(snapshots.c.sandbox_id == sandbox_id) if sandbox_id else query
+    return every(
+        Snapshot, db.execute((query.where(snapshots.c.id < before) if before else query).limit(count))
+    )
+
+
+def mark_ready(db: Connection, snapshot_id: str, size_bytes: int) -> None:
+    db.execute(
+        snapshots.update().where(snapshots.c.id == snapshot_id), {"ready": True, "size_bytes": size_bytes}
+    )
+
+
+def unlist(db: Connection, snapshot_ids: Collection[str]) -> None:
+    """Also for one that will never be ready."""
+    query = snapshots.update().where(snapshots.c.id.in_(snapshot_ids))
+    db.execute(query, {"retention": Retention.NONE, "ready": True})
+
+
+def unlist_of_sandbox(db: Connection, sandbox_id: str) -> None:
+    query = snapshots.update().where(
+        snapshots.c.sandbox_id == sandbox_id, snapshots.c.retention != Retention.KEPT
+    )
+    db.execute(query, {"retention": Retention.NONE})
+
+
+def remove_unused(db: Connection) -> list[str]:
+    unused = snapshots.c.retention == Retention.NONE, snapshots.c.ready
+    query = snapshots.delete().where(*unused, ~exists().where(sandboxes.c.snapshot_id == snapshots.c.id))
+    return list(db.scalars(query.returning(snapshots.c.id)))
+
+
+def all_ids(db: Connection) -> set[str]:
+    return set(db.scalars(select(snapshots.c.id)))

@@ -1,0 +1,57 @@
+"""Queries on volumes, and on the sandboxes that hold them."""
+
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from spacebox.model.volumes import Mount, Volume
+from spacebox.store.rows import every, first
+from spacebox.store.schema import volume_uses, volumes
+
+
+def add(db: Connection, volume: Volume) -> None:
+    db.execute(volumes.insert(), vars(volume))
+
+
+def find(db: Connection, org_id: str, name_or_id: str) -> Volume | None:
+    named = (volumes.c.id == name_or_id) | (volumes.c.name == name_or_id)
+    return first(
+        Volume, db.execute(select(volumes).where(volumes.c.org_id == org_id, named).with_for_update())
+    )
+
+
+def of_organization(db: Connection, org_id: str) -> list[Volume]:
+    return every(
+        Volume, db.execute(select(volumes).where(volumes.c.org_id == org_id).order_by(volumes.c.name))
+    )
+
+
+def update(db: Connection, volume_id: str, **changes: Any) -> None:
+    db.execute(volumes.update().where(volumes.c.id == volume_id), changes)
+
+
+def remove(db: Connection, volume_id: str) -> None:
+    db.execute(volumes.delete().where(volumes.c.id == volume_id))
+
+
+def remove_unready(db: Connection) -> None:
+    db.execute(volumes.delete().where(~volumes.c.ready))
+
+
+def all_ids(db: Connection) -> set[str]:
+    return set(db.scalars(select(volumes.c.id)))
+
+
+def users(db: Connection, volume_id: str, count: int) -> dict[str, bool]:
+    """Sandboxes, with whether each writes."""
+    query = select(volume_uses.c.sandbox_id, volume_uses.c.writable).where(
+        volume_uses.c.volume_id == volume_id
+    )
+    return dict(db.execute(query.order_by(volume_uses.c.sandbox_id).limit(count)).all())
+
+
+def add_use(db: Connection, sandbox_id: str, mount: Mount) -> None:
+    db.execute(
+        volume_uses.insert(),
+        {"volume_id": mount.volume_id, "sandbox_id": sandbox_id, "writable": mount.writable},
+    )
