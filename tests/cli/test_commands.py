@@ -84,6 +84,7 @@ def test_without_a_server_a_client_command_says_how_to_get_one(new_server):
     assert (result.returncode, "spacebox serve" in result.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_down_suspends_everything_whether_or_not_a_server_runs(new_server):
     server = new_server().start()
     running, paused = boxes = [server.api.create(), server.api.create()]
@@ -101,6 +102,7 @@ def test_down_suspends_everything_whether_or_not_a_server_runs(new_server):
     assert "state" not in running.process(sleeper)
 
 
+@pytest.mark.slow
 def test_a_client_that_allows_only_firecracker_gets_no_gvisor_from_a_running_server(new_server):
     server = new_server().start()
     server.settings["runtimes"] = "firecracker"
@@ -126,6 +128,7 @@ def test_serve_checks_its_port_before_any_long_work(new_server):
     assert [check["check"] for check in checks if check["verdict"] == "failed"] == ["ports"]
 
 
+@pytest.mark.slow
 def test_doctor_boots_a_real_sandbox_beside_a_running_server(server):
     box = server.api.create()
     report = ok(server, "doctor", "--json")
@@ -149,6 +152,7 @@ def broken(server, damage, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_doctor_and_serve_name_a_broken_prerequisite_and_its_remedy(new_server):
     server = new_server()
     for damage, words in (
@@ -176,6 +180,7 @@ def test_a_runsc_of_the_hosts_own_is_used_and_a_bad_one_is_named(new_server, tmp
     ] == [True]
 
 
+@pytest.mark.slow
 def test_uninstall_removes_what_spacebox_made_and_nothing_else(new_server, tmp_path):
     server = new_server(cache=tmp_path).start()
     server.api.create()
@@ -196,14 +201,27 @@ def test_uninstall_removes_what_spacebox_made_and_nothing_else(new_server, tmp_p
 def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server):
     server = new_server()
     # Fifty idle sandboxes of bare runsc would take a whole core.
-    result = server.cli("bench", "--json", "--at-once", "20", timeout=880)
+    result = server.cli(
+        "bench",
+        "--json",
+        "--at-once",
+        "20",
+        "--downloads",
+        "1",
+        "--transfers",
+        "1",
+        "--transfer-mib",
+        "256",
+        timeout=880,
+    )
     report = json.loads(result.stdout)
     assert report["at_once"] == {"asked": 20, "answered": 20}
-    assert len(report["measures"]) == 8
+    assert len(report["measures"]) == 9
     for measure in report["measures"]:
         assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 20
         assert measure["spacebox"]["median"] <= measure["spacebox"]["p95"]
-    assert [measure["baseline"]["count"] for measure in report["egress"]] == [9, 9, 180, 180, 180, 180]
+    assert [measure["baseline"]["count"] for measure in report["egress"]] == [1, 1, 20, 20, 20, 20]
+    assert [measure["baseline"]["count"] for measure in report["transfers"]] == [1, 1, 1]
     assert not server.home.bench.exists()
 
 

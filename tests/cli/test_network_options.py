@@ -7,8 +7,9 @@ import shlex
 import pytest
 from click.testing import CliRunner
 
-from spacebox.cli import denials, targets
+from spacebox.cli import denials
 from spacebox.cli.main import root
+from spacebox.client import targets
 from spacebox.model.egress import documents
 
 REFERENCE = "0192f0c1-7b1e-7c55-8f3a-2d5e7a90b3f8"

@@ -27,6 +27,7 @@ def test_with_no_server_it_starts_its_own_and_leaves_nothing_behind(new_server):
     assert home.start().api.get("/v1/sandboxes").json()["data"] == []
 
 
+@pytest.mark.slow
 def test_runs_at_once_share_a_server_and_the_first_to_end_does_not_stop_it(new_server):
     home, before = new_server(), roles()
     with home.spawn("run", "--", "sh", "-c", "echo up; cat", stdin=subprocess.PIPE) as long:
@@ -63,6 +64,7 @@ def test_piped_stdin_arrives_whole(server):
     assert server.cli("run", "--", "head", "-c", "3", input=data, text=False).stdout == data[:3]
 
 
+@pytest.mark.slow
 def test_stdin_and_stdout_stay_exact_across_a_crash_and_a_suspend(new_server):
     server = new_server().start()
     box, data = server.api.create(), random.Random(1).randbytes(24_000_000)

@@ -13,7 +13,7 @@ from spacebox.host.settings import Settings
 from spacebox.model.limits import MIB
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.wire.frames import GUEST_ADDRESS
-from spacebox.worker import network
+from spacebox.worker import disks, network
 from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.runtimes.firecracker import calls, initramfs, versions
@@ -41,6 +41,7 @@ class BareFirecracker:
         self._ceiling = runtime.memory_ceiling(build)
         self._memory_mib = machine_mib(shape.size.memory_mib)
         self._version = versions.parse(build.version)
+        self._save = calls.save(diff=versions.further_diffs_are_safe(self._version, self._memory_mib))
         self.facts = {"firecracker": build.version, "guest kernel": installed.parts["kernel"].version}
 
     def _program(self, name: str) -> Path:
@@ -99,10 +100,18 @@ class BareFirecracker:
                 return first
         raise TimeoutError("the bare microVM did not answer")
 
+    def fork(self, name: str) -> str:
+        """Of a copy of the files, since a suspend writes its changes into the same ones."""
+        jail, child = self._jail(name), self._all.add(self._ceiling)
+        asyncio.run(jail.send(calls.PAUSE, self._save, calls.RESUME, seconds=_SECONDS))
+        for new, kept in ((calls.NEW_STATE, calls.STATE), (calls.NEW_MEMORY, calls.MEMORY)):
+            disks.copy(jail.root / new, self._all.folder(child) / kept, 0o444)
+        self.wake(child)
+        return child
+
     def suspend(self, name: str) -> None:
         jail, folder = self._jail(name), self._all.folder(name)
-        save = calls.save(diff=versions.diffs_are_safe(self._version, self._memory_mib))
-        asyncio.run(jail.send(calls.PAUSE, save, seconds=_SECONDS))
+        asyncio.run(jail.send(calls.PAUSE, self._save, seconds=_SECONDS))
         self._all.stop(name)
         for new, kept in ((calls.NEW_STATE, calls.STATE), (calls.NEW_MEMORY, calls.MEMORY)):
             (jail.root / new).rename(folder / kept)

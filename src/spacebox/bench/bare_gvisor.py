@@ -65,7 +65,7 @@ class BareGvisor:
             threading.Thread(target=_reap, args=(pid,), daemon=True).start()
         subprocesses.run(self._runsc(name, *arguments, name), _SECONDS, cwd=self._all.folder(name))
 
-    def create(self) -> str:
+    def _prepare(self) -> str:
         name = self._all.add(self._settings.default_size.memory_mib * MIB)
         folder, cgroup = self._all.folder(name), self._all.cgroup(name)
         for part in ("disk", "image"):
@@ -85,8 +85,18 @@ class BareGvisor:
             },
         }
         (folder / "config.json").write_text(json.dumps(config))
-        self._start(name, "run")
         return name
+
+    def create(self) -> str:
+        self._start(name := self._prepare(), "run")
+        return name
+
+    def fork(self, name: str) -> str:
+        image = self._all.folder(child := self._prepare()) / "image"
+        checkpoint = ("checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", name)
+        subprocesses.run(self._runsc(name, *checkpoint), _SECONDS, cwd=self._all.folder(name))
+        self._start(child, "restore", "--image-path=image")
+        return child
 
     def echo(self, name: str) -> float:
         argv = self._runsc(name, "exec", name, *ECHO)

@@ -1,21 +1,18 @@
 """What the gateway costs. The ways to one origin take turns, from the same guest."""
 
 import json
-import multiprocessing
 import os
 import socket
-import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from spacebox.bench import far_side
-from spacebox.bench.figures import summarize
+from spacebox.bench.figures import compare
 from spacebox.client.api import Client, Json
-from spacebox.client.commands import output_of
 from spacebox.control import keys
 from spacebox.gateway.certificates import Issuer
 from spacebox.host.home import Home
@@ -81,33 +78,6 @@ print(json.dumps(times))
 """
 
 
-def _ip(*lines: str) -> None:
-    subprocesses.run(["ip", "-batch", "-"], 60, script="\n".join(lines) + "\n")
-
-
-@contextmanager
-def _in_background(program: Callable[[], None]) -> Iterator[None]:
-    def run(parent: int) -> None:
-        linux.end_with(parent)
-        program()
-
-    child = multiprocessing.get_context("fork").Process(target=run, args=[os.getpid()])
-    child.start()
-    try:
-        yield
-    finally:
-        child.kill()
-        child.join()
-
-
-def _compare(name: str, unit: str, ours: list[float], base: list[float], target: float | None) -> Json:
-    """Rates as a ratio, whose target is the least; times as a difference, whose target is the most."""
-    mine, theirs = statistics.median(ours), statistics.median(base)
-    figure = {"added": round(mine - theirs, 2)} if unit == "ms" else {"ratio": round(mine / theirs, 3)}
-    sides = {"spacebox": summarize(ours), "baseline": summarize(base)}
-    return {"name": name, "unit": unit, **sides, **figure, "target": target}
-
-
 class EgressBench:
     """Moves this process to a network namespace that leads to the origin's, and nowhere else.
 
@@ -130,10 +100,10 @@ class EgressBench:
         linux.unshare(linux.CLONE_NEWNET)
         self._far = Path(f"/proc/{os.getpid()}/fd/{os.open('/proc/thread-self/ns/net', os.O_RDONLY)}")
         linux.unshare(linux.CLONE_NEWNET)
-        _ip(f"link add near type veth peer name far netns {self._far}", "link set lo up")
-        _ip(f"addr add {_NEAR}/30 dev near", "link set near up")
+        network.ip(f"link add near type veth peer name far netns {self._far}", "link set lo up")
+        network.ip(f"addr add {_NEAR}/30 dev near", "link set near up")
         with network.inside(self._far):
-            _ip(f"addr add {_FAR}/30 dev far", "link set far up")
+            network.ip(f"addr add {_FAR}/30 dev far", "link set far up")
 
     @contextmanager
     def _far_side(self) -> Iterator[None]:
@@ -155,16 +125,16 @@ class EgressBench:
             secure = [listeners.pop(port) for port in _SECURE]
             context = Issuer(self._authority.decode()).context(_NAME)
             origin = partial(far_side.origin, list(listeners.values()), secure, context, queries, _FAR)
-            with _in_background(relay), _in_background(origin):
+            with far_side.in_background(relay), far_side.in_background(origin):
                 yield
 
     def run(self, client: Client, runtime: RuntimeName, rounds: int, mib: int) -> list[Json]:
-        sandbox_id = client.create({"template": "seed", "runtime": runtime, "network_policy": _POLICY})
+        box = client.create({"template": "seed", "runtime": runtime, "network_policy": _POLICY})
 
         def download(port: int) -> float:
             url = f"http{'s' * (port in _SECURE)}://{_NAME}:{port}/{mib}"
             argv = ["curl", "-sSfk", "-o", "/dev/null", "-w", "%{size_download} %{time_total}", url]
-            size, seconds = output_of(client, sandbox_id, argv).split()
+            size, seconds = box.run(argv, check=True).stdout.split()
             if int(size) != mib * MIB:
                 raise OSError(f"{url} gave {size} bytes")
             return mib / float(seconds)
@@ -177,11 +147,11 @@ class EgressBench:
             for _ in range(rounds):
                 for port in (port for each in _DOWNLOADS.values() for port in each[:2]):
                     rates[port].append(download(port))
-                for key, samples in json.loads(output_of(client, sandbox_id, connect)).items():
+                for key, samples in json.loads(box.run(connect, check=True).stdout).items():
                     times[int(key)] += samples
-        client.delete(sandbox_id)
+        box.delete()
         return [
-            _compare(name, unit, samples[ours], samples[base], target)
+            compare(name, unit, samples[ours], samples[base], target)
             for unit, samples, measures in (("MiB/s", rates, _DOWNLOADS), ("ms", times, _CONNECTIONS))
             for name, (ours, base, target) in measures.items()
         ]

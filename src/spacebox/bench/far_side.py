@@ -1,13 +1,17 @@
-"""The programs that the egress benchmark talks to, each in a process of its own."""
+"""The programs that the benchmarks talk to, each in a process of its own."""
 
+import multiprocessing
+import os
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import dns.message
 import dns.rrset
+
+from spacebox.worker import linux
 
 _CHUNK = 256 * 1024
 _BLOCK = bytes(1024 * 1024)
@@ -67,7 +71,23 @@ def relay(listener: socket.socket, target: tuple[str, int]) -> None:
 
     def converse(sock: socket.socket) -> None:
         with socket.create_connection(target) as onward:
-            threading.Thread(target=_pump, args=[sock, onward], daemon=True).start()
+            (inward := threading.Thread(target=_pump, args=[sock, onward], daemon=True)).start()
             _pump(onward, sock)
+            inward.join()
 
     _serve(listener, converse)
+
+
+@contextmanager
+def in_background(program: Callable[[], None]) -> Iterator[None]:
+    def run(parent: int) -> None:
+        linux.end_with(parent)
+        program()
+
+    child = multiprocessing.get_context("fork").Process(target=run, args=[os.getpid()])
+    child.start()
+    try:
+        yield
+    finally:
+        child.kill()
+        child.join()

@@ -1,11 +1,9 @@
 """spacebox, through its public API."""
 
-import base64
 import time
 
 from spacebox.bench.subject import ECHO, EXPECTED
 from spacebox.client.api import Client
-from spacebox.client.commands import Command
 from spacebox.host.home import Home
 from spacebox.model.shapes import RuntimeName
 from spacebox.worker.cgroups import Cgroup
@@ -19,27 +17,26 @@ class Ours:
         self._home = home
 
     def create(self) -> str:
-        return self._client.create({"template": "seed", "runtime": self._runtime})
+        return self._client.create({"template": "seed", "runtime": self._runtime}).id
 
     def echo(self, name: str) -> float:
-        output, first, code = b"", 0.0, None
-        for frame in Command(self._client, name, {"command": ECHO}).frames():
-            if frame["type"] == "stdout":
-                first = first or time.perf_counter()
-                output += base64.b64decode(frame["data_base64"])
-            code = frame.get("exit_code")
-        if (output, code) != (EXPECTED, 0):
-            raise OSError(f"the command wrote {output!r} and ended with {code}")
-        return first
+        moments = []
+        result = self._client.sandbox(name).run(ECHO, on_output=lambda _: moments.append(time.perf_counter()))
+        if (result.stdout_bytes, result.exit_code) != (EXPECTED, 0):
+            raise OSError(f"the command wrote {result.stdout!r} and ended with {result.exit_code}")
+        return moments[0]
 
     def suspend(self, name: str) -> None:
-        self._client.act(name, "suspend")
+        self._client.sandbox(name).suspend()
 
     def wake(self, name: str) -> None:
-        self._client.act(name, "wake")
+        self._client.sandbox(name).wake()
+
+    def fork(self, name: str) -> str:
+        return self._client.sandbox(name).fork()[0].id
 
     def delete(self, name: str) -> None:
-        self._client.delete(name)
+        self._client.sandbox(name).delete()
 
     def cgroups(self) -> list[Cgroup]:
         return [

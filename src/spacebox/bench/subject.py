@@ -18,6 +18,9 @@ class Subject(Protocol):
 
     def wake(self, name: str) -> None: ...
 
+    def fork(self, name: str) -> str:
+        """A running copy, beside the original."""
+
     def delete(self, name: str) -> None: ...
 
     def cgroups(self) -> list[Cgroup]:

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from spacebox.bench import transfers
 from spacebox.bench.bare_firecracker import BareFirecracker
 from spacebox.bench.bare_gvisor import BareGvisor
 from spacebox.bench.egress import EgressBench
@@ -37,18 +38,19 @@ _IDLE_SECONDS = 5
 
 _COLD, _COMMAND = "cold create to first output", "command in a running sandbox"
 _SUSPEND, _WAKE, _DELETE = "suspend", "wake to first output", "delete"
+_FORK = "fork to the copy's first output"
 _CROWD, _MEMORY, _CPU = (
     "created all at once, to first output",
     "memory per idle sandbox",
     "CPU per idle sandbox",
 )
 _UNITS = {
-    **dict.fromkeys((_COLD, _COMMAND, _SUSPEND, _WAKE, _DELETE, _CROWD), "ms"),
+    **dict.fromkeys((_COLD, _COMMAND, _FORK, _SUSPEND, _WAKE, _DELETE, _CROWD), "ms"),
     _MEMORY: "MiB PSS",
     _CPU: "ms/s",
 }
 # For gVisor. Firecracker has none until it has been timed on hardware.
-_TARGETS = {_COLD: 2.0, _COMMAND: 0.7}
+_TARGETS = {_COLD: 2.0, _COMMAND: 0.7, _FORK: 1.3}
 
 Samples = dict[str, list[float]]
 
@@ -59,6 +61,9 @@ class Counts:
     at_once: int
     downloads: int
     download_mib: int
+    transfers: int
+    transfer_mib: int
+    files: int
 
 
 def _begin() -> float:
@@ -77,6 +82,9 @@ def _lifecycle(subject: Subject, samples: Samples) -> None:
     name = subject.create()
     samples[_COLD].append(1000 * (subject.echo(name) - began))
     samples[_COMMAND] += [_timed(partial(subject.echo, name)) for _ in range(COMMANDS_EACH)]
+    began = _begin()
+    samples[_FORK].append(1000 * (subject.echo(copy := subject.fork(name)) - began))
+    subject.delete(copy)
     samples[_SUSPEND].append(_timed(partial(subject.suspend, name)))
     began = _begin()
     subject.wake(name)
@@ -144,6 +152,8 @@ def run(task: tasks.Task, runtime: RuntimeName, counts: Counts) -> dict[str, Any
     with scratch.served(replace(task, settings=egress.settings)) as client:
         say("timing downloads and connections through the gateway, and past it")
         through_gateway = egress.run(client, runtime, counts.downloads, counts.download_mib)
+        say("timing transfers of files, and the same bytes through a plain relay")
+        moved = transfers.run(client, home, runtime, counts.transfers, counts.transfer_mib, counts.files)
         linux.adopt_orphans()
         bare = (BareGvisor if runtime is RuntimeName.GVISOR else BareFirecracker)(task.settings)
         ours: Samples = defaultdict(list)
@@ -168,5 +178,6 @@ def run(task: tasks.Task, runtime: RuntimeName, counts: Counts) -> dict[str, Any
             if ours[name] and theirs[name]
         ],
         "egress": through_gateway,
+        **moved,
         "at_once": {"asked": at_once, "answered": answered},
     }

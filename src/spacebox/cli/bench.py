@@ -26,9 +26,9 @@ def _of_lifecycle(row: Json) -> list[object]:
     return [*_figures(row, "bare"), ratio and f"{ratio:.2f}", _against(row["target"], ratio)]
 
 
-def _of_egress(row: Json) -> list[object]:
+def _beside_baseline(row: Json) -> list[object]:
     if "ratio" in row:
-        outcome = f"x {row['ratio']:.2f}", _against(row["target"], row["ratio"], least=True)
+        outcome = f"x {row['ratio']:.2f}", _against(row["target"], row["ratio"], least=row["unit"] == "MiB/s")
     else:
         outcome = f"{row['added']:+.2f} ms", _against(row["target"], row["added"])
     return [*_figures(row, "baseline"), *outcome]
@@ -53,9 +53,18 @@ def _of_egress(row: Json) -> list[object]:
     "--downloads", type=click.IntRange(1, 1000), default=9, help="How many to time each way, up to 1000."
 )
 @click.option("--download-mib", type=click.IntRange(1, 65536), default=256, help="Their size, up to 65536.")
+@click.option(
+    "--transfers", type=click.IntRange(1, 1000), default=3, help="How many to time each way, up to 1000."
+)
+@click.option(
+    "--transfer-mib", type=click.IntRange(1, 65536), default=1024, help="A large file's size, up to 65536."
+)
+@click.option(
+    "--files", type=click.IntRange(1, 50000), default=10000, help="Small files in a directory, up to 50000."
+)
 @json_option
 def bench(runtime: str | None, as_json: bool, **counts: int) -> None:
-    """Time sandboxes and their egress through the public API, beside baselines. Takes a few minutes."""
+    """Time sandboxes, egress and transfers through the public API, beside baselines. Takes minutes."""
     report = json.loads(as_root("bench", fit_settings(), runtime=runtime, counts=counts))
     if as_json:
         show_json(report)
@@ -66,4 +75,7 @@ def bench(runtime: str | None, as_json: bool, **counts: int) -> None:
     crowd = report["at_once"]
     click.echo(f"\n{crowd['answered']} of {crowd['asked']} sandboxes ran at once and answered\n")
     header = ("THROUGH THE GATEWAY", "N", "MEDIAN", "P95", "BASE MEDIAN", "BASE P95", "AGAINST IT", "TARGET")
-    show_table(header, map(_of_egress, report["egress"]))
+    show_table(header, map(_beside_baseline, report["egress"]))
+    click.echo()
+    show_table(("FILES", *header[1:]), map(_beside_baseline, report["transfers"]))
+    click.echo(f"\nmeanwhile the server's memory grew by at most {report['server_memory_growth_mib']} MiB")

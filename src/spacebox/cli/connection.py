@@ -9,10 +9,11 @@ from typing import Any
 
 import click
 
+from spacebox.client import discovery
 from spacebox.client.api import Client
 from spacebox.host import preflight, settings, tasks
 from spacebox.host.home import Home
-from spacebox.host.lease import Lease, is_remote
+from spacebox.host.lease import Lease
 from spacebox.host.progress import say
 from spacebox.host.settings import Settings
 from spacebox.model.errors import Code, SpaceError, unmet
@@ -78,14 +79,8 @@ class Connection:
 def connect(chosen: Settings, *, start: bool = False, as_operator: bool = False) -> Iterator[Connection]:
     home = Home(chosen.home)
     with ExitStack() as stack:
-        if chosen.api_url and is_remote(chosen):
-            if chosen.api_token is None:
-                raise unmet(
-                    f"SPACE_API_URL names {chosen.api_url}, so SPACE_API_TOKEN must hold a key for it"
-                )
-            yield Connection(
-                stack.enter_context(Client(chosen.api_url, chosen.api_token, chosen.data_plane_url)), None
-            )
+        if server := discovery.remote(chosen):
+            yield Connection(stack.enter_context(Client(**vars(server))), None)
             return
         lease = start_server(chosen) if start else Lease.take(home)
         if lease is None:

@@ -8,7 +8,6 @@ import click
 from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.denials import place_of
 from spacebox.cli.output import json_option, short_time, show_json, show_table
-from spacebox.cli.sandboxes import resolve
 from spacebox.client import egress as record
 from spacebox.client.api import Client, Json
 from spacebox.host.progress import printable, say
@@ -70,7 +69,7 @@ def egress(sandbox: str, denied: bool, follow: bool, as_json: bool) -> None:
     """
     with connect(load_settings(), start=not follow) as connection:
         client = connection.client
-        sandbox_id = resolve(client, sandbox)
+        sandbox_id = client.named(sandbox).id
         if follow:
             _follow(client, sandbox_id, denied, as_json)
             return

@@ -8,17 +8,21 @@ from typing import Any
 
 import click
 
-from spacebox.cli import denials, network_options, options
+from spacebox.cli import copying, denials, network_options, options
 from spacebox.cli.connection import TaskFailed, connect, load_settings
 from spacebox.cli.foreground import CANNOT_RUN, in_foreground
 from spacebox.cli.output import json_option
-from spacebox.cli.sandboxes import create_or_leave_nothing, resolve
+from spacebox.cli.sandboxes import create_from_options, opened
 from spacebox.host.lease import RUN_MARK
 from spacebox.host.progress import say
-from spacebox.model.errors import Code, SpaceError
+from spacebox.model.errors import SpaceError
 
 # Should `run` and its host both vanish, the sandbox still goes. An open stream counts as use.
-_ABANDONED = {"idle_timeout": "10m", "idle_action": "delete"}
+_ABANDONED = {
+    "condition_sets": {"access_idle": {"kind": "inactivity", "activity_source": "access"}},
+    "stages": [{"condition_set": "access_idle", "at": "10m", "action": "delete"}],
+    "running_commands_count": False,
+}
 
 
 class _WithCommand(click.Command):
@@ -50,6 +54,9 @@ def _own_failures_apart(function: Callable[..., int]) -> Callable[..., int]:
         except SpaceError as error:
             say(error.message)
             return CANNOT_RUN
+        except OSError as error:
+            say(str(error))
+            return CANNOT_RUN
         except TaskFailed:
             return CANNOT_RUN
 
@@ -61,6 +68,22 @@ def _own_failures_apart(function: Callable[..., int]) -> Callable[..., int]:
 @network_options.of_policy()
 @network_options.of_profiles()
 @options.of_command()
+@click.option(
+    "--in",
+    "inputs",
+    multiple=True,
+    type=click.Path(exists=True),
+    metavar="DIR",
+    help="Copy a directory or file to the guest's home first. The command runs in the first directory.",
+)
+@click.option(
+    "--out",
+    "outputs",
+    multiple=True,
+    metavar="PATH[:LOCAL]",
+    callback=copying.read_outputs,
+    help="Afterwards, copy this from where the command ran: to LOCAL, or else to its own name here.",
+)
 @click.option("--keep", is_flag=True, help="Leave the sandbox running, and say its id.")
 @json_option
 @click.argument("command", nargs=-1, required=True)
@@ -79,28 +102,30 @@ def run(keep: bool, as_json: bool, **given: Any) -> int:
     settings, mark = load_settings(), secrets.token_hex(8)
     request = options.sandbox_request(settings, given)
     if not keep:
-        request |= {"metadata": {RUN_MARK: mark}, **_ABANDONED}
+        request |= {"metadata": {RUN_MARK: mark}, "auto_lifecycle": _ABANDONED}
     with connect(settings, start=True) as connection:
         client, lease = connection.client, connection.lease
         if lease:
             lease.discard_later(mark)
-        sandbox_id = create_or_leave_nothing(client, request, given)
+        box = create_from_options(client, request, given)
         try:
-            code = in_foreground(client, sandbox_id, options.command_request(given), as_json)
-            denials.explain(client, sandbox_id, given)
-            return code
+            first_folder = copying.bring_in(box, given["inputs"], given["user"])
+            given["cwd"] = given["cwd"] or first_folder
+            code = in_foreground(box, options.command_request(given), as_json)
+            denials.explain(client, box.id, given)
+            whole = copying.take_out(box, given["outputs"], given["cwd"], given["user"])
+            return code or (0 if whole else CANNOT_RUN)
         finally:
             if keep:
                 say(
-                    f"kept {sandbox_id}"
+                    f"kept {box.id}"
                     + ("; `spacebox serve` makes it reachable" if lease and lease.temporary else "")
                 )
             else:
                 try:
-                    client.delete(sandbox_id)
+                    box.delete()
                 except SpaceError as error:
-                    if error.code is not Code.NOT_FOUND:
-                        say(f"cannot delete {sandbox_id}: {error.message}")
+                    say(f"cannot delete {box.id}: {error.message}")
                 if lease:
                     lease.discard_later(None)
 
@@ -114,9 +139,8 @@ def run(keep: bool, as_json: bool, **given: Any) -> int:
 @_own_failures_apart
 def execute(sandbox: str, as_json: bool, **given: Any) -> int:
     """Run COMMAND in SANDBOX, with the exit codes of `run`."""
-    with connect(load_settings()) as connection:
-        request = options.command_request(given) | {"env": given["env"]}
-        return in_foreground(connection.client, resolve(connection.client, sandbox), request, as_json)
+    with opened(sandbox) as box:
+        return in_foreground(box, options.command_request(given) | {"env": given["env"]}, as_json)
 
 
 COMMANDS = (run, execute)

@@ -1,17 +1,17 @@
 """Connects a guest's command to this process's streams and signals."""
 
-import base64
 import os
 import select
 import signal
 import stat
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from spacebox.cli.output import show_json
-from spacebox.client.api import Client, Json
-from spacebox.client.commands import Command
+from spacebox.client.api import Json
+from spacebox.client.sync import Process, Sandbox
+from spacebox.client.values import Output
 from spacebox.host.progress import say
 from spacebox.model.errors import Code, SpaceError
 
@@ -36,7 +36,7 @@ def _stdin_is_piped() -> bool:
     return False
 
 
-def _read_stdin() -> bytes:
+def read_stdin() -> bytes:
     try:
         select.select([0], [], [])  # another program may have left it non-blocking
         return os.read(0, 64 * 1024)
@@ -55,16 +55,15 @@ def _write(fd: int, data: bytes) -> None:
 class _Signals:
     """The first is passed on, the second kills the command, and the third gives up on it."""
 
-    def __init__(self, client: Client, sandbox_id: str) -> None:
-        self._client = client
-        self._sandbox_id = sandbox_id
+    def __init__(self, process: Process) -> None:
+        self._process = process
         self._caught: list[int] = []
-        self.process_id: str | None = None
+        self._started = False
 
     def send(self, number: int) -> None:
         try:
-            if self.process_id:
-                self._client.signal(self._sandbox_id, self.process_id, number)
+            if self._started:
+                self._process.signal(number)
         except SpaceError as error:
             say(f"the command did not get the signal and lives on: {error.message}. A third Ctrl-C leaves it")
 
@@ -74,13 +73,13 @@ class _Signals:
 
     def _catch(self, number: int, _: object) -> None:
         self._caught.append(number)
-        if len(self._caught) > (2 if self.process_id else 1):
+        if len(self._caught) > (2 if self._started else 1):
             raise KeyboardInterrupt
         self._forward()
 
-    def started(self, process_id: str) -> None:
-        first, self.process_id = self.process_id is None, process_id
-        if first and self._caught:
+    def started(self) -> None:
+        self._started = True
+        if self._caught:
             self._forward()
 
     @contextmanager
@@ -96,51 +95,64 @@ class _Signals:
 
 
 def _start_failure(error: SpaceError, sandbox_id: str) -> int:
-    hint = f"; `spacebox wake {sandbox_id}` brings it back" if "wake" in error.details else ""
+    way_back = error.details.get("wake", "").rpartition(":")[2]
+    hint = f"; `spacebox {way_back} {sandbox_id}` brings it back" if way_back else ""
     say(error.message + hint)
     if not error.message.startswith(("cannot run ", "the program ")):
         return CANNOT_RUN
     return 127 if error.code is Code.NOT_FOUND else 126
 
 
-def in_foreground(client: Client, sandbox_id: str, request: Json, as_json: bool) -> int:
-    command = Command(client, sandbox_id, request, _read_stdin if _stdin_is_piped() else None)
+def feed(process: Process, read: Callable[[], bytes], *, closes: bool) -> None:
+    def work() -> None:
+        with suppress(SpaceError):
+            while data := read():
+                if not process.write(data):
+                    return
+            if closes:
+                process.close_stdin()
+
+    threading.Thread(target=work, daemon=True).start()  # a read of stdin cannot be interrupted
+
+
+def show(output: Output) -> None:
+    _write(1 if output.stream == "stdout" else 2, output.data)
+
+
+def in_foreground(box: Sandbox, request: Json, as_json: bool) -> int:
+    piped = _stdin_is_piped()
+    process = box.prepare(request | {"stdin": piped})
     if os.isatty(0) and request["command"] in _PROMPTS:
-        say("a terminal's input is not passed on, so this ends at once; give it a script, or pipe one in")
-    signals = _Signals(client, sandbox_id)
-    collected = {"stdout": bytearray(), "stderr": bytearray()}
-    frame: Json = {}
+        say("a terminal's input is not passed on, so this ends at once; `spacebox shell` gives a terminal")
+    signals = _Signals(process)
     try:
-        with signals.forwarded(), closing(command.frames()) as frames:
-            for frame in frames:
-                if (kind := frame["type"]) == "process_started":
-                    signals.started(frame["process_id"])
-                elif kind == "resync_required":
-                    say("some of the output was lost while the connection was down")
-                elif kind in collected and as_json:
-                    collected[kind] += base64.b64decode(frame["data_base64"])
-                elif kind in collected:
-                    _write(1 if kind == "stdout" else 2, base64.b64decode(frame["data_base64"]))
+        with signals.forwarded():
+            process.begin()
+            signals.started()
+            if piped:
+                feed(process, read_stdin, closes=True)
+            for output in () if as_json else process:
+                show(output)
+            result = process.wait()
     except BrokenPipeError:  # as in `spacebox run ... | head`
         signals.send(signal.SIGKILL)
         return 128 + signal.SIGPIPE
     except SpaceError as error:
-        return _start_failure(error, sandbox_id)
+        return _start_failure(error, box.id)
     except OSError as error:
         say(f"cannot write the command's output here, so it is ended: {error.strerror}")
         signals.send(signal.SIGKILL)
         return CANNOT_RUN
+    if process.lost_output:
+        say("some of the output was lost while the connection was down")
     if as_json:
-        result = {
-            name: frame.get(name)
-            for name in ("process_id", "exit_code", "status", "cause", "output_truncated")
-        }
-        texts = {name: data.decode(errors="replace") for name, data in collected.items()}
-        show_json({"sandbox_id": sandbox_id, **result, **texts})
-    elif frame["status"] == "timed_out":
+        facts = {name: getattr(result, name) for name in ("exit_code", "status", "cause")}
+        texts = {"output_truncated": result.truncated, "stdout": result.stdout, "stderr": result.stderr}
+        show_json({"sandbox_id": box.id, "process_id": process.id, **facts, **texts})
+    elif result.status == "timed_out":
         say(f"the command timed out after {request['timeout']}")
-    elif frame["status"] == "unknown":
+    elif result.status == "unknown":
         say("the sandbox does not know this command any more, so its outcome is unknown")
-    elif "cause" in frame:
-        say(_CAUSES.get(frame["cause"]) or str(frame["cause"]))
-    return int(frame["exit_code"])
+    elif result.cause:
+        say(_CAUSES.get(result.cause, result.cause))
+    return result.exit_code

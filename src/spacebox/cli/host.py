@@ -77,6 +77,10 @@ def env(as_json: bool) -> None:
         "SPACE_DATA_PLANE_URL": lease.data_plane_url if lease else settings.data_plane_listen.url,
         "SPACE_API_TOKEN": read_key(home.tenant_key),
     }
+    if settings.serves_tls:  # the lease's address is a private one, and changes with each start
+        own = settings.public_url or settings.listen.url.replace("http:", "https:")
+        variables |= {"SPACE_API_URL": own, "SPACE_DATA_PLANE_URL": own}
+        variables |= {} if settings.tls_certificate else {"SPACE_API_CA_FILE": str(home.certificate)}
     if as_json:
         show_json(variables)
     else:

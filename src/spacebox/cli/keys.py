@@ -7,8 +7,8 @@ import click
 
 from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.output import json_option, short_time, show_json, show_table
-from spacebox.cli.sandboxes import pick
 from spacebox.client.api import Client
+from spacebox.client.sandbox import pick
 from spacebox.host.progress import say
 from spacebox.model.errors import excerpt, not_found
 

@@ -6,7 +6,22 @@ import sys
 import click
 
 import spacebox
-from spacebox.cli import bench, credentials, egress, execution, host, keys, policies, sandboxes
+from spacebox.cli import (
+    bench,
+    copying,
+    credentials,
+    egress,
+    execution,
+    host,
+    keys,
+    login,
+    policies,
+    ports,
+    processes,
+    sandboxes,
+    snapshots,
+    volumes,
+)
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
 
@@ -22,7 +37,8 @@ def root() -> None:
 
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
-    *(keys.key, credentials.secret, policies.policy, egress.egress),
+    *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
+    *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
 ):
     root.add_command(command)
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import click
 
-from spacebox.cli import targets
 from spacebox.cli.options import F, together
-from spacebox.cli.targets import SecretUse
-from spacebox.client import egress
+from spacebox.client import egress, targets
 from spacebox.client.api import Client, Json
+from spacebox.client.targets import SecretUse
 from spacebox.host import typed_files
 from spacebox.host.progress import printable, say
 from spacebox.model.egress import documents, profiles
@@ -160,10 +159,5 @@ def policy_document(client: Client, given: Json) -> Json | None:
     if given["secret"]:
         policy = _with_secrets(policy, given["secret"], egress.secrets(client))
     return documents.show_policy(
-        replace(
-            policy,
-            allow_by_default=policy.allow_by_default or given["internet"],
-            allow=tuple(dict.fromkeys((*policy.allow, *given["allow"]))),
-            allow_packages=policy.allow_packages or given["allow_packages"],
-        )
+        targets.widened(policy, given["allow"], given["internet"], given["allow_packages"])
     )

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from spacebox.client.api import Json
+from spacebox.client.options import show_mount
+from spacebox.client.values import Mount
 from spacebox.host.settings import Settings
 from spacebox.model.errors import SpaceError
 from spacebox.model.times import parse_duration
@@ -18,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MIB_PER_UNIT = {"": 1, "m": 1, "g": 1024, "t": 1024 * 1024}
 
 
-def _mib(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+def mib(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(?:([mgt])(?:i?b?))?", text.strip().lower())
@@ -62,6 +64,19 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
+def of_duration(name: str, meaning: str) -> Callable[[F], F]:
+    return click.option(name, metavar="DURATION", callback=duration, help=meaning)
+
+
+def _mounts(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> list[Json]:
+    mounts = []
+    for entry in entries:
+        if not (match := re.fullmatch(r"([^:]+)(?::(/.*?))?(?::(ro|rw))?", entry)):
+            raise click.BadParameter(f"{entry!r} is not NAME, NAME:/PATH or either with :ro")
+        mounts.append(show_mount(Mount(match[1], match[2], match[3] == "ro")))
+    return mounts
+
+
 def of_env() -> Callable[[F], F]:
     meaning = "Set a variable; NAME alone passes on yours."
     return click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=_variables, help=meaning)
@@ -70,13 +85,22 @@ def of_env() -> Callable[[F], F]:
 def of_sandbox() -> Callable[[F], F]:
     return together(
         click.option(
-            "-t", "--template", metavar="NAME", help="The template; seed:latest unless SPACE_TEMPLATE is set."
+            "-t", "--template", metavar="NAME", help="A template or a snapshot's id; else SPACE_TEMPLATE."
         ),
         click.option("--name", help="A name to find the sandbox by."),
         click.option("--cpus", type=int, help="Whole CPUs."),
-        click.option("-m", "--memory", metavar="SIZE", callback=_mib, help="Memory: MiB, or such as 2G."),
-        click.option("--disk", metavar="SIZE", callback=_mib, help="Disk: MiB, or such as 10G."),
+        click.option("-m", "--memory", metavar="SIZE", callback=mib, help="Memory: MiB, or such as 2G."),
+        click.option("--disk", metavar="SIZE", callback=mib, help="Disk: MiB, or such as 10G."),
         click.option("--runtime", metavar="NAME", help="Insist on this runtime."),
+        click.option(
+            "-v",
+            "--volume",
+            multiple=True,
+            metavar="NAME[:/PATH][:ro]",
+            callback=_mounts,
+            help="Mount a volume, at /volumes/NAME by default. May be repeated.",
+        ),
+        of_duration("--queue-timeout", "Wait this long for quota and capacity."),
         of_env(),
     )
 
@@ -99,6 +123,8 @@ def sandbox_request(settings: Settings, given: Json) -> Json:
         "name": given["name"],
         "runtime": given["runtime"] or only,
         "env": given["env"],
+        "volume_mounts": given["volume"],
+        "queue_timeout": given["queue_timeout"],
         "resources": {"vcpu": given["cpus"], "memory_mib": given["memory"], "disk_mib": given["disk"]},
     }
 

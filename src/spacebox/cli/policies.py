@@ -4,13 +4,12 @@ from typing import Any
 
 import click
 
-from spacebox.cli import network_options, policy_check, targets
+from spacebox.cli import network_options, policy_check
 from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.network_options import checked
 from spacebox.cli.output import json_option, show_json
-from spacebox.cli.sandboxes import resolve
-from spacebox.cli.targets import Target
-from spacebox.client import egress
+from spacebox.client import egress, targets
+from spacebox.client.targets import Target
 from spacebox.host.progress import printable, say
 from spacebox.model.egress import addresses, documents
 from spacebox.model.egress.addresses import Address
@@ -73,7 +72,7 @@ def check(file: Policy, host: Target, address: Address | None, method: str, as_j
 def show(sandbox: str, as_json: bool) -> None:
     """Print the policy of SANDBOX. It is always JSON, as --policy reads it."""
     with connect(load_settings()) as connection:
-        show_json(egress.policy(connection.client, resolve(connection.client, sandbox)))
+        show_json(egress.policy(connection.client, connection.client.named(sandbox).id))
 
 
 @policy.command("set")
@@ -90,7 +89,7 @@ def replace(sandbox: str, deny_all: bool, reset: bool, as_json: bool, **given: A
         )
     with connect(load_settings()) as connection:
         client = connection.client
-        sandbox_id = resolve(client, sandbox)
+        sandbox_id = client.named(sandbox).id
         document = (
             documents.show_policy(Policy()) if deny_all else network_options.policy_document(client, given)
         )

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from spacebox.cli.targets import Target
 from spacebox.client.api import Json
+from spacebox.client.targets import Target
 from spacebox.host.settings import Settings
 from spacebox.model.egress import addresses, credentials, verdict
 from spacebox.model.egress.addresses import Address

@@ -1,8 +1,7 @@
 """Commands that list, make and change sandboxes."""
 
-import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -11,40 +10,22 @@ from spacebox.cli import network_options, options
 from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client, Json
+from spacebox.client.sync import Sandbox
 from spacebox.host.progress import say
-from spacebox.model.errors import SpaceError, excerpt, invalid, not_found
+from spacebox.model.errors import SpaceError
 
 
-def pick(text: str, items: Sequence[Json], what: str, prefix: str = "") -> Json:
-    """By name, or else by the start of an id."""
-    found = [item for item in items if item["name"] == text]
-    found = found or [item for item in items if text and item["id"].startswith((text, prefix + text))]
-    if not found:
-        raise not_found(f"the {what} {excerpt(text)}")
-    if len(found) > 1:
-        raise invalid(f"{excerpt(text)} could be any of {', '.join(item['id'] for item in found[:5])}")
-    return found[0]
+@contextmanager
+def opened(text: str) -> Iterator[Sandbox]:
+    with connect(load_settings()) as connection:
+        yield connection.client.named(text)
 
 
-def resolve(client: Client, text: str) -> str:
-    if re.fullmatch(r"sbx_[0-9a-f-]{36}", text):
-        return text
-    return str(pick(text, list(client.sandboxes()), "sandbox", "sbx_")["id"])
-
-
-def create_or_leave_nothing(client: Client, request: Json, given: Json) -> str:
+def create_from_options(client: Client, request: Json, given: Json) -> Sandbox:
     """`given` has the options on the network, some of which take the server to become part of a request."""
     if (policy := network_options.policy_document(client, given)) is not None:
         request = request | {"network_policy": policy}
-    headers = network_options.profiles_header(given)
-    accepted = client.begin("POST", "/v1/sandboxes", request, hold=False, headers=headers)
-    try:
-        client.finish(accepted)
-    except (SpaceError, KeyboardInterrupt):
-        with suppress(SpaceError):
-            client.delete(accepted["sandbox_id"])
-        raise
-    return str(accepted["sandbox_id"])
+    return client.create(request, network_options.profiles_header(given))
 
 
 @click.command()
@@ -84,12 +65,13 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
 @click.option(
     "--metadata", multiple=True, metavar="KEY=VALUE", callback=options.pairs, help="A pair to find it by."
 )
-@click.option(
-    "--idle-timeout", metavar="DURATION", callback=options.duration, help="Act after this long unused."
-)
+@options.of_duration("--idle-timeout", "Act after this long unused.")
 @click.option(
     "--idle-action", type=click.Choice(["suspend", "delete"]), help="What to do then; suspend by default."
 )
+@options.of_duration("--max-lifetime", "Delete it this long after its start, whatever it does.")
+@options.of_duration("--suspended-retention", "Delete it after this long suspended or stopped.")
+@options.of_duration("--checkpoint-every", "Take a snapshot this often.")
 @json_option
 def create(as_json: bool, **given: Any) -> None:
     """Create a sandbox and print its id.
@@ -99,13 +81,14 @@ def create(as_json: bool, **given: Any) -> None:
     """
     settings = load_settings()
     request = options.sandbox_request(settings, given)
-    request |= {name: given[name] for name in ("metadata", "idle_timeout", "idle_action")}
+    lifetime = ("idle_timeout", "idle_action", "max_lifetime", "suspended_retention", "checkpoint_every")
+    request |= {name: given[name] for name in ("metadata", *lifetime)}
     with connect(settings) as connection:
-        sandbox_id = create_or_leave_nothing(connection.client, request, given)
+        box = create_from_options(connection.client, request, given)
         if as_json:
-            show_json(connection.client.sandbox(sandbox_id))
+            show_json(box.info())
         else:
-            click.echo(sandbox_id)
+            click.echo(box.id)
 
 
 def _action(name: str, description: str) -> click.Command:
@@ -118,14 +101,18 @@ def _action(name: str, description: str) -> click.Command:
             client = connection.client
             for text in sandboxes:
                 try:
-                    sandbox_id = resolve(client, text)
-                    operation = client.delete(sandbox_id) if name == "rm" else client.act(sandbox_id, name)
+                    box = client.named(text)
+                    result = (
+                        client.perform("DELETE", f"/v1/sandboxes/{box.id}") if name == "rm" else box.act(name)
+                    )
                 except SpaceError as error:
                     say(error.message if len(sandboxes) == 1 else f"{text}: {error.message}")
                     continue
-                results.append({"id": sandbox_id, "state": operation["result"]["state"]})
+                if result["controller_response"].get("disk_kept") is False:
+                    say(f"the agent of {box.id} did not answer, so its disk is lost")
+                results.append({"id": box.id, "state": result["state"]})
                 if not as_json:
-                    click.echo(sandbox_id)
+                    click.echo(box.id)
         if as_json:
             show_json(results)
         return int(len(results) < len(sandboxes))
@@ -133,9 +120,37 @@ def _action(name: str, description: str) -> click.Command:
     return act
 
 
+@click.command()
+@click.argument("sandbox")
+@json_option
+def stats(sandbox: str, as_json: bool) -> None:
+    """Show what SANDBOX uses."""
+    with opened(sandbox) as box:
+        found = box.stats()
+    if as_json:
+        show_json(found)
+    else:
+        show_table(("MEASURE", "VALUE"), found.items())
+
+
+@click.command()
+@click.argument("sandbox")
+@click.argument("abilities", nargs=-1, required=True, type=click.Choice(["commands", "files", "ports"]))
+@options.of_duration("--expires-in", "Its lifetime: 15m, or up to 24h.")
+def token(sandbox: str, abilities: Sequence[Any], expires_in: str | None) -> None:
+    """Print a token for SANDBOX alone, which cannot change its policy."""
+    with opened(sandbox) as box:
+        click.echo(box.token(*abilities, expires_in=expires_in or "15m"))
+
+
 COMMANDS = (
     ls,
     create,
+    stats,
+    token,
+    _action("stop", "End sandboxes' processes in good order, and keep their disks."),
+    _action("kill", "Stop sandboxes without asking their processes first."),
+    _action("start", "Boot stopped sandboxes on their disks."),
     _action("pause", "Freeze sandboxes in memory."),
     _action("suspend", "Save sandboxes to disk, with their processes, and free their resources."),
     _action("wake", "Bring paused or suspended sandboxes back."),

@@ -1,18 +1,17 @@
 """Secrets, a sandbox's network policy, and the record of what it tried to reach."""
 
-import time
+import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 
-import httpx
-
-from spacebox.client import event_stream
-from spacebox.client.api import Client, Json, Unreachable, error_from, refusal
+from spacebox.client.api import Client, Json
+from spacebox.client.link import SSE, Link, Patience
+from spacebox.client.refusals import error_from
+from spacebox.client.transports import complete, iterate
 from spacebox.model.errors import Code, SpaceError
 
 _SECRETS = "/v1/credential-references"
 _PAGE = 1000
-_PATIENCE_SECONDS = 60
 
 
 def secrets(client: Client) -> list[Json]:
@@ -47,7 +46,7 @@ def policy(client: Client, sandbox_id: str) -> Json:
 def set_policy(client: Client, sandbox_id: str, document: Json | None) -> None:
     """None stands for the template's. It is in force once this returns."""
     change = {"mode": "inherit_template_default"} if document is None else {"mode": "set", "policy": document}
-    client.finish(client.begin("PATCH", f"/v1/sandboxes/{sandbox_id}", {"network_policy": change}))
+    client.perform("PATCH", f"/v1/sandboxes/{sandbox_id}", {"network_policy": change})
 
 
 def _events_path(sandbox_id: str) -> str:
@@ -70,35 +69,39 @@ def dropped(client: Client, sandbox_id: str) -> int:
 
 def first_denials(client: Client, sandbox_id: str, seconds: float) -> Json | None:
     """One page, in one attempt: for a caller to whom it is only an extra."""
-    try:
+
+    async def read() -> bytes:
         query = _only(denied=True) | {"limit": _PAGE}
-        response = client.http.get(_events_path(sandbox_id), params=query, timeout=seconds)
-        return dict(response.json()) if response.is_success else None
-    except (httpx.HTTPError, ValueError):
+        async with client.link.stream(
+            "GET", _events_path(sandbox_id), params=query, timeout=seconds
+        ) as response:
+            return await client.link.read(response)
+
+    try:
+        return dict(json.loads(complete(read())))
+    except (SpaceError, ValueError):
         return None
 
 
-def _is_deleted(client: Client, sandbox_id: str) -> bool:
+async def _is_deleted(link: Link, sandbox_id: str) -> bool:
     try:
-        return bool(client.sandbox(sandbox_id)["state"] == "deleted")
+        await link.call("GET", f"/v1/sandboxes/{sandbox_id}")
     except SpaceError as error:
         if error.code is Code.NOT_FOUND:
             return True
         raise
+    return False
 
 
-def follow(client: Client, sandbox_id: str, *, denied: bool = False) -> Iterator[Json]:
-    """From the first event until the sandbox is deleted, across dropped connections and server restarts."""
-    headers = {"Accept": event_stream.SSE}
-    lost_at, deleted = None, False
+async def _follow(link: Link, sandbox_id: str, denied: bool) -> AsyncGenerator[Json, None]:
+    headers, patience, deleted = {"Accept": SSE}, Patience(link), False
     while True:
         try:
-            path = _events_path(sandbox_id)
-            with client.http.stream("GET", path, params=_only(denied), headers=headers) as response:
-                if not response.is_success:
-                    raise refusal(response)
-                lost_at = None
-                for frame in event_stream.frames(response):
+            async with link.stream(
+                "GET", _events_path(sandbox_id), params=_only(denied), headers=headers
+            ) as response:
+                patience.regained()
+                async for frame in link.events(response):
                     kind = frame.pop("type")
                     if kind == "error":
                         raise error_from(frame)
@@ -108,11 +111,12 @@ def follow(client: Client, sandbox_id: str, *, denied: bool = False) -> Iterator
             if deleted:
                 return
             # A server that stops ends its streams too, so only one that began after the deletion is whole.
-            if deleted := _is_deleted(client, sandbox_id):
-                continue
-        except (httpx.TransportError, SpaceError) as fault:
-            error = fault if isinstance(fault, SpaceError) else Unreachable(client.api_url, fault)
-            lost_at = lost_at or time.monotonic()
-            if not error.retryable or time.monotonic() - lost_at > _PATIENCE_SECONDS:
-                raise error from None
-        time.sleep(0.2)
+            if not (deleted := await _is_deleted(link, sandbox_id)):
+                await link.transport.sleep(0.2)
+        except SpaceError as error:
+            await patience.after(error)
+
+
+def follow(client: Client, sandbox_id: str, *, denied: bool = False) -> Iterator[Json]:
+    """From the first event until the sandbox is deleted, across dropped connections and server restarts."""
+    return iterate(_follow(client.link, sandbox_id, denied))

@@ -1,13 +1,13 @@
-"""Reads hosts, and where a secret is to go, as they are typed on a command line."""
+"""Reads hosts, and where a secret is to go, as people type them."""
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from spacebox.model.egress import addresses, credentials, documents
-from spacebox.model.egress.policy import CredentialRule, Destination, Kind
+from spacebox.model.egress.policy import CredentialRule, Destination, Kind, Policy
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
 _SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "tcp": None}
@@ -74,6 +74,24 @@ def read_allowed(target: Target) -> Destination:
     }
     with _fields_as():
         return documents.read_allowed(entry, "entry")
+
+
+def allowed(texts: Sequence[str]) -> list[Destination]:
+    entries = []
+    for target in map(read_target, texts):
+        entries.append(read_allowed(target))
+        if target.path not in ("", "/"):
+            raise invalid(f"a policy knows no paths; to allow all of {entries[-1].value}, name that alone")
+    return entries
+
+
+def widened(policy: Policy, entries: Sequence[Destination], internet: bool, packages: bool) -> Policy:
+    return replace(
+        policy,
+        allow_by_default=policy.allow_by_default or internet,
+        allow=tuple(dict.fromkeys((*policy.allow, *entries))),
+        allow_packages=policy.allow_packages or packages,
+    )
 
 
 @dataclass(frozen=True)
