@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import pytest
 from harness.server import SPACEBOX
 
+from spacebox.api.native.sandbox_requests import AutoLifecycle
 from spacebox.host.settings import Settings, load, variable
 from spacebox.model.egress.documents import read_policy
 
@@ -130,3 +131,17 @@ def test_the_readmes_examples_run(server):
         True,
         True,
     ), result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["../README.md", "sdk.md"])
+def test_the_python_examples_run(server, name):
+    argv = [sys.executable, "-c", example(name, "python")]
+    result = subprocess.run(argv, env=server.environment, cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stderr, server.api.get("/v1/sandboxes").json()["data"]) == (0, "", [])
+    assert result.stdout.startswith(("42", "0 "))
+
+
+def test_the_example_of_an_idle_policy_loads():
+    policy = AutoLifecycle.model_validate_json(example("sandboxes.md", "json")).policy()
+    assert [stage.seconds for stage in policy.stages] == [600, 7200]
