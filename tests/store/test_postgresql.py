@@ -172,6 +172,7 @@ def calls(db, now):
         volumes.add_use: ["sbx", Mount("vol", "data", "/data", True)],
         volumes.users: ["vol", 10],
         volumes.all_ids: [],
+        volumes.remove_unready: [],
         volumes.remove: ["vol"],
         quotas.put: ["org", Quotas(1)],
         quotas.lock: ["org"],
