@@ -3,11 +3,11 @@
 import json
 import os
 import re
-import resource
 import socket
 import ssl
 import subprocess
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -70,11 +70,13 @@ def test_login_trusts_a_generated_certificate_by_its_fingerprint(new_server, tmp
 def test_a_handshake_that_never_begins_counts_as_a_connection(new_server):
     url = f"https://localhost:{(port := free_port())}"
     server = new_server(listen=f"127.0.0.1:{port}", public_url=url).start()
-    resource.prlimit(server.pid("control"), resource.RLIMIT_NOFILE, (200, 200))
+    status = Path(f"/proc/{(pid := server.pid('control'))}/status").read_text()
+    user, group = map(int, re.findall(r"^[UG]id:\s+(\d+)", status, re.M))
+    subprocess.run(["prlimit", f"--pid={pid}", "--nofile=200"], user=user, group=group, check=True)
     with ExitStack() as stack:
         silent = [stack.enter_context(socket.create_connection(("127.0.0.1", port), 20)) for _ in range(300)]
         assert silent[-1].recv(1) == b""
-        assert len(os.listdir(f"/proc/{server.pid('control')}/fd")) < 160
+        assert len(os.listdir(f"/proc/{pid}/fd")) < 160
     trusted = ssl.create_default_context(cafile=server.home.certificate)
 
     def answers():
