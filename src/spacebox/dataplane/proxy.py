@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import h11
 from starlette.types import Receive, Scope, Send
@@ -179,13 +178,24 @@ class _Socket:
 
 
 async def _websocket(
-    client: WebSocket, open_socket: Callable[[ClientProtocol], _Socket], front: Front, target: bytes
+    client: WebSocket, tunnel: AgentConnection, sandbox_id: str, front: Front, target: bytes
 ) -> None:
     offered: list[str] = client.scope["subprotocols"]
     passed = [Subprotocol(each) for each in offered if not proxy_headers.is_ours(each)]
     path, _, query = target.decode("latin-1").partition("?")
     place = WebSocketURI(False, "localhost", front.port, path, query)
-    guest = open_socket(ClientProtocol(place, subprotocols=passed or None, max_size=_GUEST_MESSAGE_BYTES))
+    protocol = ClientProtocol(place, subprotocols=passed or None, max_size=_GUEST_MESSAGE_BYTES)
+    guest = _Socket(tunnel, protocol, sandbox_id)
+    try:
+        await _open(guest, client, front)
+        # A browser that has offered protocols insists on one, and a token may have been the only offer.
+        await client.accept(protocol.subprotocol or (offered[0] if offered and not passed else None))
+        await _relay(guest, client)
+    finally:
+        guest.release()
+
+
+async def _open(guest: _Socket, client: WebSocket, front: Front) -> None:
     try:
         request = guest.protocol.connect()
         for name, value in proxy_headers.to_guest(client.scope["headers"], front):
@@ -198,8 +208,9 @@ async def _websocket(
         raise _upstream("did not open a WebSocket") from None
     if guest.protocol.handshake_exc or not isinstance(response, Response):
         raise _upstream(f"refused the WebSocket, with the status {getattr(response, 'status_code', None)}")
-    # A browser that has offered protocols insists on one, and a token may have been the only offer.
-    await client.accept(guest.protocol.subprotocol or (offered[0] if offered and not passed else None))
+
+
+async def _relay(guest: _Socket, client: WebSocket) -> None:
     with suppress(WebSocketDisconnect, RuntimeError, OSError):
         try:
             await first_of(guest.to_client(client), guest.from_client(client))
@@ -213,12 +224,6 @@ async def forward(
     target = (path or b"/") + (b"?" + scope["query_string"] if scope["query_string"] else b"")
     async with ports.tunnel(visit) as tunnel:
         if scope["type"] == "websocket":
-            with ExitStack() as stack:
-
-                def open_socket(protocol: ClientProtocol) -> _Socket:
-                    stack.callback((guest := _Socket(tunnel, protocol, visit.place.sandbox_id)).release)
-                    return guest
-
-                await _websocket(WebSocket(scope, receive, send), open_socket, front, target)
+            await _websocket(WebSocket(scope, receive, send), tunnel, visit.place.sandbox_id, front, target)
         else:
             await _http(scope, receive, send, tunnel, front, target)
