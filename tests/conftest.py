@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from collections import deque
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,9 @@ from harness.api import Api  # noqa: E402
 from harness.facts import FACTS, FIRECRACKER, IN_RIG  # noqa: E402
 from harness.selection import *  # noqa: E402, F403
 from harness.server import Server  # noqa: E402
+
+# Under emulation even an idle server slows the others, so one is closed after this many loans of others.
+IDLE_LOANS = 12
 
 
 @dataclass
@@ -47,10 +51,13 @@ def host_settings(request):
 @pytest.fixture(scope="session")
 def shared_servers(sealed, tmp_path_factory):
     """One for each set of settings, started when it is first asked for."""
-    started = {}
+    started, recent = {}, deque(maxlen=IDLE_LOANS if IN_RIG else None)
 
     def get(**settings):
-        if (key := repr(settings)) not in started:
+        recent.append(key := repr(settings))
+        for idle in started.keys() - recent:
+            started.pop(idle).close()
+        if key not in started:
             server = Server(tmp_path_factory.mktemp("shared"), **settings)
             stack.callback(server.close)
             started[key] = server.start()

@@ -1,11 +1,11 @@
 """Quotas, and the queue of creates."""
 
 import asyncio
-from pathlib import Path
 
 import pytest
 from harness.api import Box, key
 from harness.files import problem
+from harness.scarcity import overcommit_for
 from harness.waiting import until
 
 
@@ -80,8 +80,7 @@ def test_queued_creates_start_in_their_order_as_room_comes_free(server, tenant):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_batch_of_5000_waits_on_a_full_host_and_through_a_restart(new_server):
-    memory_mib = int(Path("/proc/meminfo").read_text().split()[1]) // 1024
-    server = new_server(memory_overcommit=f"{1100 / memory_mib:.6f}").start()
+    server = new_server(memory_overcommit=overcommit_for(1100)).start()
     line = [box for box, _ in queue(server.api, 5000, "1h")]
 
     def running():
@@ -98,8 +97,7 @@ def test_a_batch_of_5000_waits_on_a_full_host_and_through_a_restart(new_server):
 
 @pytest.mark.slow
 def test_a_lifetime_starts_only_once_there_is_room(new_server):
-    memory_mib = int(Path("/proc/meminfo").read_text().split()[1]) // 1024
-    server = new_server(memory_overcommit=f"{600 / memory_mib:.6f}").start()
+    server = new_server(memory_overcommit=overcommit_for(600)).start()
     first = server.api.create(max_lifetime="8s")
     ((second, accepted),) = queue(server.api, 1, max_lifetime="3s")
     assert server.api.finish(accepted)["state"] == "succeeded"

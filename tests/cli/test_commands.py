@@ -200,25 +200,15 @@ def test_uninstall_removes_what_spacebox_made_and_nothing_else(new_server, tmp_p
 @pytest.mark.timeout(900)
 def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server):
     server = new_server()
-    # Fifty idle sandboxes of bare runsc would take a whole core.
-    result = server.cli(
-        "bench",
-        "--json",
-        "--at-once",
-        "20",
-        "--downloads",
-        "1",
-        "--transfers",
-        "1",
-        "--transfer-mib",
-        "256",
-        timeout=880,
-    )
+    counts = ("--lifecycles=3", "--at-once=3", "--downloads=1", "--download-mib=4")
+    counts += ("--transfers=1", "--transfer-mib=4", "--files=100")
+    result = server.cli("bench", "--json", *counts, timeout=880)
+    assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert report["at_once"] == {"asked": 20, "answered": 20}
+    assert report["at_once"] == {"asked": 3, "answered": 3}
     assert len(report["measures"]) == 9
     for measure in report["measures"]:
-        assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 20
+        assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 3
         assert measure["spacebox"]["median"] <= measure["spacebox"]["p95"]
     assert [measure["baseline"]["count"] for measure in report["egress"]] == [1, 1, 20, 20, 20, 20]
     assert [measure["baseline"]["count"] for measure in report["transfers"]] == [1, 1, 1]

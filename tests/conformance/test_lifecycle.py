@@ -69,10 +69,9 @@ def test_the_clock_is_right_after_a_long_rest(box):
     assert_clock_is_right(box)
 
 
-@pytest.mark.parametrize("cycles", [1] if IN_RIG else [1, 3])
 @pytest.mark.timeout(600 * PATIENCE)
 @pytest.mark.slow
-def test_a_sandbox_with_many_files_suspends_and_wakes(box, cycles):
+def test_a_sandbox_with_many_files_suspends_and_wakes(box):
     folders = 6 if IN_RIG else 60
     maker = f"import os\nfor d in range({folders}):\n  os.mkdir(str(d))\n"
     maker += "  for f in range(1000): open(f'{d}/{f}', 'w').write('x')"
@@ -82,7 +81,7 @@ def test_a_sandbox_with_many_files_suspends_and_wakes(box, cycles):
     )
     with box.attach(holder) as frames:
         read_until(frames, b"held")
-    for _ in range(cycles):
+    for _ in range(1 if IN_RIG else 3):
         box.act("suspend", "wake")
         assert box.sh("find [0-9]* -type f | wc -l; cat 5/999").split() == [f"{folders}000", "x"]
         assert "state" not in box.process(holder)

@@ -5,8 +5,8 @@ import pytest
 pytestmark = pytest.mark.firecracker
 
 
-def test_a_microvm_runs_a_command_and_keeps_its_process_through_a_suspend(new_server):
-    box = new_server(runtimes="firecracker").start().api.create(runtime="fc")
+def test_a_microvm_runs_a_command_and_keeps_its_process_through_a_suspend(shared_server):
+    box = shared_server(runtimes="firecracker").api.create(runtime="fc")
     assert box.read()["runtime"] == "firecracker"
     assert box.sh("sudo id -u; uname -r").endswith("-cloud-amd64")
     sleeper = box.start(["sleep", "1000"])

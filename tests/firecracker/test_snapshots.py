@@ -102,8 +102,7 @@ def test_a_snapshot_without_all_its_memory_is_refused_and_boots_on_a_full_disk(s
     assert box.sh("cat note; rm fill; echo more > more; cat more").split() == ["kept", "more"]
 
 
-def test_a_writer_whose_wake_broke_off_is_not_restored_over_its_changed_volume(new_server):
-    server = new_server(runtimes="firecracker").start()
+def test_a_writer_whose_wake_broke_off_is_not_restored_over_its_changed_volume(server):
     server.api.post("/v1/volumes", json={"name": "data", "size_mib": 16}, headers=key()).raise_for_status()
     box = server.api.create(volume_mounts=[{"volume": "data"}], restore_hook=["sleep", "20"])
     box.sh("echo kept > /volumes/data/file; sync")

@@ -67,12 +67,16 @@ def rigs_for(tests):
 
 
 class Rig:
-    """It sees the host's files, and has a disk of its own in place of the scratch folder."""
+    """It sees the host's files, and has a disk of its own in place of the scratch folder.
 
-    def __init__(self, task, scratch, cgroup, number):
+    The rigs of a run share `claimed`, the tests that one of them has taken.
+    """
+
+    def __init__(self, task, scratch, cgroup, number, claimed):
+        self._claimed = claimed
         self._task, self._scratch, self._cgroup = task, scratch, cgroup.child(str(number))
         self._folder = scratch / f"rig-{number}"
-        self._status = b""
+        self._status = self._claim = b""
         self._deadline = None
 
     def _shell(self, script, *arguments):
@@ -119,7 +123,7 @@ class Rig:
         folders = ["/usr", CHECKOUT, sys.prefix, sys.base_prefix, self._task.settings.cache, self._scratch]
         return sorted({Path(folder).resolve() for folder in folders})
 
-    def _machine(self, control):
+    def _machine(self, control, claims):
         return [
             *("-M", "q35,memory-backend=memory,sata=off,smbus=off,i8042=off", "-L", "firmware"),
             *("-accel", f"tcg,tb-size={TRANSLATIONS_MIB}", *PROCESSOR),
@@ -131,7 +135,9 @@ class Rig:
             *("-device", "vhost-user-fs-pci,chardev=files,tag=host"),
             *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci"),
             *("-chardev", f"socket,id=control,fd={control}", "-chardev", "file,id=output,path=output"),
+            *("-chardev", f"socket,id=claims,fd={claims}"),
             *("-device", "virtserialport,chardev=control,name=control"),
+            *("-device", "virtserialport,chardev=claims,name=claims"),
             *("-device", "virtserialport,chardev=output,name=output"),
         ]
 
@@ -147,19 +153,21 @@ class Rig:
         self._cgroup.limit_memory(MEMORY_CAP)
         self._cgroup.limit_tasks(TASK_CAP)
         self._output = (self._folder / "output").open("w+b", buffering=0)
-        self._control, theirs = socket.socketpair()
+        (self._control, control), (self._claims, claims) = socket.socketpair(), socket.socketpair()
         self._control.setblocking(False)
+        self._claims.setblocking(False)
+        fds = [control.fileno(), claims.fileno()]
         seal = ["unshare", "--net", "--mount", "--pid", "--ipc", "--fork", "--mount-proc", "--kill-child"]
-        boot = self._shell(_SERVE_AND_BOOT, *self._shared_folders(), "--", *self._machine(theirs.fileno()))
+        boot = self._shell(_SERVE_AND_BOOT, *self._shared_folders(), "--", *self._machine(*fds))
         parent = os.getpid()
-        with theirs, (self._folder / "console").open("wb") as console:
+        with control, claims, (self._folder / "console").open("wb") as console:
             self._process = subprocess.Popen(
                 self._cgroup.enter([*seal, *boot]),
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
-                pass_fds=[theirs.fileno()],
+                pass_fds=fds,
                 start_new_session=True,
                 preexec_fn=lambda: linux.end_with(parent),
             )
@@ -185,9 +193,18 @@ class Rig:
             return f"is stuck: pytest has printed nothing for {SILENT_SECONDS} s"
         return None
 
+    def _answer_claim(self):
+        with suppress(BlockingIOError, ConnectionError):
+            self._claim += self._claims.recv(64)
+            if self._claim.endswith(b"\n"):
+                place, self._claim = int(self._claim), b""
+                self._claims.send(b"-" if place in self._claimed else b"+")
+                self._claimed.add(place)
+
     def poll(self):
         if self.exit_code is not None:
             return self.exit_code
+        self._answer_claim()
         with suppress(BlockingIOError, ConnectionError):
             self._status += self._control.recv(1 << 16).replace(b".", b"")
             self._heard = time.monotonic()

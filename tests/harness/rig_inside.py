@@ -55,6 +55,7 @@ def main(job):
     control, output = open_port("control"), open_port("output")
     facts, environment = job["facts"], job["environment"]
     facts["outside"] = os.open("/proc/self/ns/net", os.O_RDONLY)
+    facts["claims_fd"] = open_port("claims")
     os.chdir(job["folder"])
     os.environ.update(PATH=environment["PATH"])
     environment["SPACEBOX_TEST"] = json.dumps(facts)
@@ -65,7 +66,7 @@ def main(job):
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[facts["outside"]],
+            pass_fds=[facts["outside"], facts["claims_fd"]],
             start_new_session=True,
         )
         code = watch(pytest, control)

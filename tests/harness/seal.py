@@ -188,15 +188,19 @@ def prepare_rigs(task, files, facts, cgroup):
         microvms.make_drives(installed)
     options = [f"--basetemp={scratch}/tests", *(["--color=yes"] if sys.stdout.isatty() else [])]
     argv = pytest_command([*options, *task.arguments["pytest"]])
-    rigs = [Rig(task, scratch, cgroup, number) for number in range(rigs_for(len(files)))]
+    claimed = set()
+    rigs = [Rig(task, scratch, cgroup, number, claimed) for number in range(rigs_for(len(files)))]
     for number, rig in enumerate(rigs):
-        its_share = share(firecracker=True, files=sorted(set(files)), part=(number, len(rigs)))
+        # From both ends, since neighbouring tests share their servers.
+        its_share = share(firecracker=True, files=sorted(set(files)), backwards=number % 2)
         rig.prepare(argv, environment_of(facts) | its_share, facts)
     return rigs
 
 
 def wait_for(host, rigs=()):
     """Runs the rigs, beside the host's pytest if there is one. Their outputs are shown one after another."""
+    # The last of several would leave the host's pytest no core, so it starts when that has ended.
+    rigs, late = (rigs[:-1], rigs[-1]) if host and len(rigs) > 1 else (rigs, None)
     for rig in rigs:
         rig.start()
     # The host's pytest gets Ctrl-C from the terminal, and reports.
@@ -209,6 +213,9 @@ def wait_for(host, rigs=()):
 
     while host and host.poll() is None:
         rest()
+    if late and host.returncode != INTERRUPTED and any(rig.exit_code is None for rig in rigs):
+        late.start()
+        rigs = [*rigs, late]
     for number, rig in enumerate(rigs, 1):
         say(f"tests that need Firecracker run in rig {number} of {len(rigs)}, an emulated machine")
         while rig.exit_code is None:
@@ -229,11 +236,7 @@ def run(task, scratch, cgroup, rig_cgroup):
         return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
     rigs = prepare_rigs(task, rig_files, facts, rig_cgroup) if rig_files else []
     host = start_on_host(arguments, facts, cgroup, share(firecracker=False)) if on_host else None
-    if host and len(rigs) > 1:  # they would leave it no core, and gVisor crawls then
-        codes = wait_for(host)
-        codes += [] if codes == [INTERRUPTED] else wait_for(None, rigs)
-    else:
-        codes = wait_for(host, rigs)
+    codes = wait_for(host, rigs)
     if any(codes[:-1]):
         say("a run further up has failed")
     return next(filter(None, codes), 0)

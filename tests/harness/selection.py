@@ -2,11 +2,19 @@
 
 import json
 import os
+from itertools import chain, pairwise
 from pathlib import Path
 
 import pytest
 
-__all__ = ["pytest_collection_finish", "pytest_collection_modifyitems", "pytest_ignore_collect"]
+from harness.facts import FACTS
+
+__all__ = [
+    "pytest_collection_finish",
+    "pytest_collection_modifyitems",
+    "pytest_ignore_collect",
+    "pytest_runtestloop",
+]
 
 # Taken out of the environment, since it is not meant for a pytest that a test starts.
 _SHARE = json.loads(os.environ.pop("SPACEBOX_TEST_SHARE", "{}"))
@@ -27,10 +35,28 @@ def pytest_ignore_collect(collection_path):
 def pytest_collection_modifyitems(config, items):
     if "firecracker" in _SHARE:
         wanted = _SHARE["firecracker"]
-        first, step = _SHARE.get("part", (0, 1))
-        kept = [item for item in items if _needs_firecracker(item) == wanted][first::step]
+        kept = [item for item in items if _needs_firecracker(item) == wanted]
         config.hook.pytest_deselected(items=list(set(items) - set(kept)))
         items[:] = kept
+
+
+def _claim(port, place):
+    """Whether the test at this place in the list is this rig's: the host gives it to the first that asks."""
+    os.write(port, b"%d\n" % place)
+    return os.read(port, 1) == b"+"
+
+
+def pytest_runtestloop(session):
+    if "claims_fd" not in FACTS or session.testsfailed:
+        return None
+    places = range(len(session.items))[:: -1 if _SHARE["backwards"] else 1]
+    ours = (session.items[place] for place in places if _claim(FACTS["claims_fd"], place))
+    # Fixtures are torn down as far as the next test does not share them.
+    for item, following in pairwise(chain(ours, [None])):
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
+        if reason := session.shouldfail or session.shouldstop:
+            raise session.Failed(reason)
+    return True
 
 
 def pytest_collection_finish(session):

@@ -80,6 +80,7 @@ class Server:
         return {
             "PATH": os.environ["PATH"],
             "HOME": os.environ["HOME"],
+            "PLANTED": "planted-secret",  # which no guest may see
             **FACTS["settings"],
             **ours,
             **self.variables,
@@ -189,10 +190,13 @@ class Server:
             for each in api.get(f"/v1/{kind}").json()["data"]:
                 assert api.delete(f"/v1/{kind}/{each['id']}").status_code == 204
 
+    def await_collection(self):
+        until(lambda: not any(self.home.snapshots.glob("*")), 5)
+
     def check_clean(self):
-        if self.process and self.process.poll() is None:  # snapshots are collected in the background
+        if self.process and self.process.poll() is None:
             with suppress(AssertionError):
-                until(lambda: not any(self.home.snapshots.glob("*")), 5)
+                self.await_collection()
         assert self.leftovers() == []
         assert "Traceback" not in (log := self.log.read_text() if self.log.exists() else ""), log
 

@@ -1,19 +1,15 @@
 """A host that is full, or fills up."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness.api import key
+from harness.scarcity import overcommit_for
 from harness.waiting import until
 
 
-def host_memory_mib():
-    return int(Path("/proc/meminfo").read_text().split()[1]) // 1024
-
-
 def test_a_full_host_refuses_a_create_and_a_wake_until_there_is_room(new_server):
-    server = new_server(memory_overcommit=f"{1100 / host_memory_mib():.6f}").start()
+    server = new_server(memory_overcommit=overcommit_for(1100)).start()
     first, second = server.api.create(), server.api.create()
     second.act("pause")
     refused = server.api.try_create()
@@ -36,29 +32,19 @@ def test_a_create_is_refused_below_the_floor(new_server, floor):
     assert floor.upper() in refused["terminal_error"]["message"]
 
 
-@pytest.fixture
-def small_snapshot_disk(new_server, runtime):
-    server = new_server(runtimes=runtime)
-    server.home.snapshots.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "small", server.home.snapshots], check=True)
-    yield server.start()
-    server.delete_all()
-    subprocess.run(["umount", "-l", server.home.snapshots], check=True)
-
-
 @pytest.mark.parametrize("before", [[], ["pause"]], ids=["running", "paused"])
 @pytest.mark.slow
-def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(small_snapshot_disk, runtime, before):
-    server = small_snapshot_disk
-    box = server.api.create(runtime=runtime)
+def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(own, snapshot_disk, before):
+    snapshot_disk.leave_free(48)
+    box = own.api.create()
     box.sh("head -c 60M /dev/urandom > data")
     sleeper = box.start(["sleep", "1000"])
     box.act(*before)
     state, failed = box.state, box.attempt("suspend")
     assert "no space left" in failed["terminal_error"]["message"].lower()
-    assert (box.state, list(server.home.snapshots.iterdir())) == (state, [])
+    assert (box.state, list(own.home.snapshots.iterdir())) == (state, [])
     box.act("wake")
-    subprocess.run(["mount", "-o", "remount,size=1g", server.home.snapshots], check=True)
+    snapshot_disk.leave_free(1024)
     box.sh("sha256sum data > sum")
     box.act("suspend", "wake")
     assert "state" not in box.process(sleeper)

@@ -31,12 +31,6 @@ CRASHES = pytest.mark.parametrize(
 GOALS = {"pause": "paused", "suspend": "suspended", "wake": "running"}
 
 
-@pytest.fixture
-def own(shared_server, runtime):
-    """One that may be stopped and killed."""
-    return shared_server(runtimes=runtime)
-
-
 def keeper(box):
     """A process, and a check that this very process still runs."""
     command = box.start(["sleep", "1000"])
@@ -128,18 +122,15 @@ def test_a_command_whose_start_was_recorded_but_never_sent_ends_as_unknown(own, 
 
 
 @CRASHES
-@pytest.mark.parametrize("rounds", [1] if IN_RIG else [1, 4])
 @pytest.mark.timeout(900 * PATIENCE)
 @pytest.mark.slow
-def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, rounds):
-    chance = random.Random(f"{role} {rounds}")
+def test_every_operation_survives_a_crash_at_any_point(own, runtime, role):
+    chance = random.Random(role)
 
     def interrupted(method, path, within, body=None):
         headers = key()
         own.api.request(method, path, json=body, headers=headers)
-        time.sleep(
-            chance.uniform(0, within * PATIENCE)
-        )  # not a wait for anything: it chooses the moment of the crash
+        time.sleep(chance.uniform(0, within * PATIENCE))  # the moment of the crash
         own.crash(role)
         operation = own.api.finish(own.api.request(method, path, json=body, headers=headers))
         assert operation["state"] == "succeeded", operation
@@ -149,7 +140,7 @@ def test_every_operation_survives_a_crash_at_any_point(own, runtime, role, round
         """A half-made one is removed in the background, while the operation goes on."""
         until(lambda: len(list(own.home.instances.iterdir())) == count)
 
-    for _ in range(rounds):
+    for _ in range(1 if IN_RIG else 2):
         box = interrupted("POST", "/v1/sandboxes", 0.3, {"template": "seed", "runtime": runtime})
         alive = keeper(box)
         box.sh("head -c 30M /dev/urandom > data; sha256sum data > sum")

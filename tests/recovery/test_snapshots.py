@@ -10,7 +10,7 @@ import time
 
 import pytest
 from harness.api import key
-from harness.facts import PATIENCE
+from harness.facts import PATIENCE, only_on
 from harness.server import processes
 from harness.waiting import until
 
@@ -78,42 +78,31 @@ def test_a_suspend_and_a_checkpoint_that_have_succeeded_survive_a_power_cut(mort
     assert running.sh("cat file") == "saved"
 
 
-def test_a_checkpoint_on_a_full_disk_and_a_damaged_one_cost_nothing(new_server, runtime):
-    server = new_server(runtimes=runtime)
-    server.home.snapshots.mkdir()
-    run("mount", "-t", "tmpfs", "-o", "size=2g", "small", server.home.snapshots)
-    try:
-        box = server.start().api.create()
-        sleeper = box.start(["sleep", "1000"])
-        box.sh("echo first > file")
-        first = box.checkpoint()
-        box.sh("echo second > file")
-        used = int(subprocess.check_output(["du", "-sk", server.home.snapshots]).split()[0])
-        run("mount", "-o", f"remount,size={used + 1024}k", server.home.snapshots)
-        for action in ("checkpoint", "fork"):
-            assert "no space left" in box.attempt(action)["terminal_error"]["message"].lower()
-        assert ([each["id"] for each in box.snapshots()], os.listdir(server.home.snapshots)) == (
-            [first],
-            [first],
-        )
-        assert (box.sh("cat file"), "state" in box.process(sleeper)) == ("second", False)
+def test_a_checkpoint_on_a_full_disk_and_a_damaged_one_cost_nothing(own, snapshot_disk):
+    box = own.api.create()
+    sleeper = box.start(["sleep", "1000"])
+    box.sh("echo first > file")
+    first = box.checkpoint()
+    box.sh("echo second > file")
+    snapshot_disk.leave_free(1)
+    for action in ("checkpoint", "fork"):
+        assert "no space left" in box.attempt(action)["terminal_error"]["message"].lower()
+    assert [each["id"] for each in box.snapshots()] == os.listdir(own.home.snapshots) == [first]
+    assert (box.sh("cat file"), "state" in box.process(sleeper)) == ("second", False)
 
-        largest = max((server.home.snapshots / first).iterdir(), key=lambda file: file.stat().st_blocks)
+    largest = max((own.home.snapshots / first).iterdir(), key=lambda file: file.stat().st_blocks)
 
-        def flip():
-            with largest.open("r+b") as file:
-                os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, 5000)[0] ^ 1]), 5000)
+    def flip():
+        with largest.open("r+b") as file:
+            os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, 5000)[0] ^ 1]), 5000)
 
-        flip()
-        assert "checksum" in box.attempt("rollback", snapshot_name=first)["terminal_error"]["message"]
-        assert "checksum" in server.api.try_create(template=first)["terminal_error"]["message"]
-        assert box.sh("cat file") == "second"
-        flip()
-        box.result("rollback", snapshot_name=first, auto_restart=True)
-        assert box.sh("cat file") == "first"
-    finally:
-        server.delete_all()
-        run("umount", "-l", server.home.snapshots)
+    flip()
+    assert "checksum" in box.attempt("rollback", snapshot_name=first)["terminal_error"]["message"]
+    assert "checksum" in own.api.try_create(template=first)["terminal_error"]["message"]
+    assert box.sh("cat file") == "second"
+    flip()
+    box.result("rollback", snapshot_name=first, auto_restart=True)
+    assert box.sh("cat file") == "first"
 
 
 @pytest.mark.parametrize("role", ["control", "worker"])
@@ -169,21 +158,14 @@ def test_on_gvisor_only_a_kill_stops_a_sandbox_whose_agent_does_not_answer(serve
     box.sh("! test -e file")
 
 
-def test_a_suspended_sandbox_that_cannot_be_stopped_is_suspended_still(new_server):
-    server = new_server()
-    server.home.snapshots.mkdir()
-    run("mount", "-t", "tmpfs", "-o", "size=2g", "small", server.home.snapshots)
-    try:
-        box = server.start().api.create()
-        sleeper = box.start(["sleep", "1000"])
-        box.sh("head -c 20M /dev/urandom > file; sha256sum file > sum")
-        box.act("suspend")
-        used = int(subprocess.check_output(["du", "-sk", server.home.snapshots]).split()[0])
-        run("mount", "-o", f"remount,size={used + 1024}k", server.home.snapshots)
-        assert (box.attempt("stop")["state"], box.state) == ("failed", "suspended")
-        box.act("wake")
-        box.sh("sha256sum -c sum")
-        assert "state" not in box.process(sleeper)
-    finally:
-        server.delete_all()
-        run("umount", "-l", server.home.snapshots)
+@only_on("gvisor")
+def test_a_suspended_sandbox_that_cannot_be_stopped_is_suspended_still(own, snapshot_disk):
+    box = own.api.create()
+    sleeper = box.start(["sleep", "1000"])
+    box.sh("head -c 20M /dev/urandom > file; sha256sum file > sum")
+    box.act("suspend")
+    snapshot_disk.leave_free(1)
+    assert (box.attempt("stop")["state"], box.state) == ("failed", "suspended")
+    box.act("wake")
+    box.sh("sha256sum -c sum")
+    assert "state" not in box.process(sleeper)
