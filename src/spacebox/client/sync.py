@@ -17,6 +17,7 @@ from spacebox.client.values import FileEvent, Output, Snapshot
 from spacebox.client.volumes import AsyncVolume, Runtime
 
 A = TypeVar("A")
+C = TypeVar("C", bound=AsyncWatch | AsyncTunnel)
 T = TypeVar("T")
 U = TypeVar("U")
 P = ParamSpec("P")
@@ -67,30 +68,26 @@ class Process(_Front[AsyncProcess]):
         return iterate(aiter(self._behind))
 
 
-class Watch(_Front[AsyncWatch]):
-    close = _blocking(AsyncWatch.close)
+class _Closing(_Front[C]):
+    def close(self) -> None:
+        complete(self._behind.close())
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Watch(_Closing[AsyncWatch]):
     def __iter__(self) -> Generator[FileEvent, None, None]:
         return iterate(aiter(self._behind))
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class Tunnel(_Front[AsyncTunnel]):
+class Tunnel(_Closing[AsyncTunnel]):
     send = _blocking(AsyncTunnel.send)
     send_end = _blocking(AsyncTunnel.send_end)
     receive = _blocking(AsyncTunnel.receive)
-    close = _blocking(AsyncTunnel.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Files(_Front[AsyncFiles]):

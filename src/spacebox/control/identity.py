@@ -60,13 +60,17 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
     return root
 
 
+def _holder(db: Connection, hashed: str) -> tuple[ApiKey, Role] | User | None:
+    """A key that is not revoked, with its user's role; or the user of a login that has not expired."""
+    if found := accounts.key_by_token(db, hashed):
+        return None if found[0].revoked_at else found
+    return accounts.user_by_login(db, hashed, times.now())
+
+
 def still_holds(db: Connection, hashed: str) -> bool:
     """Whether a token that was once accepted has neither expired nor been revoked."""
-    if scope := scoped_tokens.by_hash(db, hashed, now := times.now()):
-        hashed = scope.issuer_hash
-    if found := accounts.key_by_token(db, hashed):
-        return not found[0].revoked_at
-    return accounts.user_by_login(db, hashed, now) is not None
+    scope = scoped_tokens.by_hash(db, hashed, times.now())
+    return _holder(db, scope.issuer_hash if scope else hashed) is not None
 
 
 class Identity:
@@ -101,16 +105,13 @@ class Identity:
         return bool(await self._db.read(lambda db: accounts.key_by_token(db, token_hash(token))))
 
     async def _by_hash(self, hashed: str, surface: Surface) -> Caller:
-        now = times.now()
-        found = await self._db.read(
-            lambda db: accounts.key_by_token(db, hashed) or accounts.user_by_login(db, hashed, now)
-        )
+        found, now = await self._db.read(partial(_holder, hashed=hashed)), times.now()
         if found is None:
             raise unauthorized()
         if isinstance(found, User):
             return Caller(found.org_id, found.id, found.role, found.operator, hashed, by_login=True)
         key, role = found
-        if key.revoked_at or surface not in key.surfaces:
+        if surface not in key.surfaces:
             raise unauthorized()
         if key.last_used_at is None or now - key.last_used_at > _LAST_USE_PRECISION:
             with suppress(SpaceError):  # reads go on working on a full disk

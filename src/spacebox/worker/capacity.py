@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from spacebox.host.settings import Settings
@@ -31,6 +32,8 @@ class Capacity:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.total_memory = _meminfo("MemTotal")
+        # For work that is under way and does not show in the free figures yet.
+        self._reserved_memory = self._reserved_disk = 0
 
     @property
     def shared_ceiling(self) -> int:
@@ -77,3 +80,22 @@ class Capacity:
 
     def require_disk(self, size: int) -> None:
         _require("disk", self.free_disk(), size, self._settings.min_free_disk_mib)
+
+    @contextmanager
+    def reserve_disk(self, size: int) -> Iterator[None]:
+        self.require_disk(self._reserved_disk + size)
+        self._reserved_disk += size
+        try:
+            yield
+        finally:
+            self._reserved_disk -= size
+
+    @contextmanager
+    def reserve(self, memory_bytes: int, disk_bytes: int) -> Iterator[None]:
+        self.require_memory(self._reserved_memory + memory_bytes)
+        self._reserved_memory += memory_bytes
+        try:
+            with self.reserve_disk(disk_bytes):
+                yield
+        finally:
+            self._reserved_memory -= memory_bytes

@@ -6,8 +6,8 @@ import logging
 import os
 import secrets
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -77,7 +77,6 @@ class Instances:
         self._boot_id = linux.boot_id()
         self._cgroup = Cgroup.base(settings.cgroup_parent).child(f"spacebox-{home.id}-{root.name}")
         self._promised: dict[Path, int] = {}
-        self._reserved_memory = self._reserved_disk = 0
         # Starts beyond this only slow each other down, until all of them miss their deadlines.
         self._starts = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self.capacity = Capacity(settings)
@@ -118,25 +117,6 @@ class Instances:
     def is_from_this_boot(self, instance: Instance) -> bool:
         return instance.record.boot_id == self._boot_id
 
-    @contextmanager
-    def _reserve(self, memory_bytes: int | None, disk_bytes: int) -> Iterator[None]:
-        """Counts work that is under way and does not show in the free figures yet.
-
-        Without `memory_bytes` it is refused only for disk that it does need: a stop must work on a full host.
-        """
-        if memory_bytes is not None:
-            self.capacity.require_memory(self._reserved_memory + memory_bytes)
-        if memory_bytes is not None or disk_bytes:
-            self.capacity.require_disk(self._reserved_disk + disk_bytes)
-        memory_bytes = memory_bytes or 0
-        self._reserved_memory += memory_bytes
-        self._reserved_disk += disk_bytes
-        try:
-            yield
-        finally:
-            self._reserved_memory -= memory_bytes
-            self._reserved_disk -= disk_bytes
-
     async def boot(self, build: Build, disk: Path | None = None, seconds: float | None = None) -> Instance:
         """An anonymous instance, on a copy of `disk` or on an empty one."""
         runtime = self.runtimes[build.shape.runtime]
@@ -154,7 +134,7 @@ class Instances:
         """Not in the queue of starts, since the guest has chosen what there is to unpack."""
         seconds = self._agent_seconds + size / _IMPORT_BYTES_PER_SECOND
         try:
-            with self._reserve(None, size):
+            with self.capacity.reserve_disk(size):
                 if not await agent.agrees(instance, "ping", seconds):
                     words = self.runtime(instance).last_words(instance)
                     raise OSError(f"the kept disk could not be unpacked: {words}")
@@ -201,7 +181,7 @@ class Instances:
         """If the start fails, nothing is left of the instance."""
         async with self._starts:
             self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
-            with self._reserve(needs.memory, needs.disk):
+            with self.capacity.reserve(needs.memory, needs.disk):
                 name = secrets.token_hex(8)
                 instance = Instance(
                     self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key)
@@ -312,7 +292,7 @@ class Instances:
         # A wake leaves some slack above what was saved, so without this each cycle would raise the ceiling.
         if memory.total > 2 * runtime.memory_ceiling(instance.build):
             raise unmet("the sandbox holds far more memory than its limit; delete files in it first")
-        with self._reserve(room, runtime.disk_to_save(instance)):
+        with self.capacity.reserve(room, runtime.disk_to_save(instance)):
             if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
             instance.update(saving=snapshot_id)
@@ -352,7 +332,8 @@ class Instances:
     ) -> None:
         """Afterwards `destroy` the instance, or after a failure `carry_on`."""
         runtime = self.runtime(instance)
-        with self._reserve(None, runtime.disk_to_stop(instance)):
+        # A stop that needs no disk must work on a full host.
+        with self.capacity.reserve_disk(room) if (room := runtime.disk_to_stop(instance)) else nullcontext():
             instance.update(saving=snapshot_id)
             answers = await self.end_processes(instance, limits.STOP_GRACE_SECONDS if graceful else 0)
             async with self._snapshotting(snapshots, snapshot_id) as folder:
