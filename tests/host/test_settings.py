@@ -214,3 +214,8 @@ def test_runtimes_are_a_list_in_any_spelling_and_order(load, written):
 def test_runtimes_that_make_no_sense_are_refused(load, config, cause):
     with pytest.raises(SpaceError, match=cause):
         load(config)
+
+
+def test_allowed_hosts_may_name_addresses_too(load):
+    written = "Boxes.internal, 10.0.0.5,[::1]"
+    assert load(SPACE_ALLOWED_HOSTS=written).allowed_hosts == ("boxes.internal", "10.0.0.5", "::1")

@@ -26,7 +26,7 @@ class Where(TypedDict, total=False):
 
 def _text(path: str | os.PathLike[str], what: str) -> str:
     try:
-        return Path(path).read_text().strip()
+        return Path(path).read_text("latin-1").strip()
     except (OSError, ValueError) as error:
         raise unmet(f"cannot read {what} {path}: {getattr(error, 'strerror', error)}") from None
 

@@ -50,14 +50,15 @@ class Server:
     def tls(self) -> ssl.SSLContext | None:
         if "https:" not in f"{self.api_url} {self.data_plane_url}".lower():
             return None
+        if self.certificates is None:
+            return httpx.create_ssl_context()
         try:
-            return (
-                ssl.create_default_context(cadata=self.certificates)
-                if self.certificates
-                else httpx.create_ssl_context()
-            )
-        except (OSError, TypeError) as error:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            # ssl takes ASCII alone, and a bundle may have a byte order mark, or names in its comments.
+            context.load_verify_locations(cadata=self.certificates.encode("ascii", "ignore").decode())
+        except (OSError, ValueError) as error:
             raise invalid(f"the certificates to trust for {self.api_url} cannot be read: {error}") from None
+        return context
 
 
 def new_key() -> dict[str, str]:

@@ -1,10 +1,12 @@
 """The forms that a setting's text can have. Each reader raises ValueError with what it wanted."""
 
+import ipaddress
 import math
 import os
 import re
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -65,6 +67,8 @@ def domain(text: str) -> str:
 def host_name(text: str) -> str:
     if "*" in text:
         raise ValueError("host names with no wildcard")
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(text.strip("[]")))
     return domain(text)
 
 
