@@ -62,6 +62,13 @@ def test_an_echo_in_a_url_json_or_html_is_masked_even_a_byte_at_a_time(echo):
     assert streamed(Mask(forms(SECRET, f"Basic {basic(SECRET)}")), pieces) == b"<" + b"*" * len(echo) + b">"
 
 
+@pytest.mark.parametrize(
+    "echo", [r"ab+c/d\u003d", r"ab\u002Bc/d=", "ab+c&#x2F;d&#x3D;", "ab&#43;c/d=", "ab&#x2b;c&#x2f;d&#x3d;"]
+)
+def test_an_echo_is_masked_whichever_signs_its_encoder_escapes(echo):
+    assert Mask(forms("ab+c/d=", "ab+c/d=")).whole(echo.encode()) == b"*" * len(echo)
+
+
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
 @pytest.mark.parametrize("lead", ["a:", "ab:", "abc:"])
 def test_a_secret_anywhere_in_base64_leaves_at_most_its_two_edges(encode, lead):

@@ -7,10 +7,13 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import combinations, product
 from urllib.parse import quote, quote_plus
 
 # A shorter fragment of a secret would turn up by chance, and spoil replies.
 _FRAGMENT_BYTES = 8
+_JSON_ESCAPES = ("\\u{:04x}", "\\u{:04X}")
+_HTML_ESCAPES = ("&#{:d};", "&#x{:x};", "&#x{:X};")
 
 
 def _inside_base64(secret: bytes) -> Iterable[bytes]:
@@ -19,6 +22,13 @@ def _inside_base64(secret: bytes) -> Iterable[bytes]:
         encoded = base64.b64encode(bytes(offset) + secret)
         stable = encoded[(offset * 8 + 5) // 6 : (offset + len(secret)) * 8 // 6]
         yield from (stable, stable.translate(bytes.maketrans(b"+/", b"-_")))
+
+
+def _with_signs_as(text: str, escapes: Iterable[str]) -> Iterable[str]:
+    """Encoders differ in which of base64's signs they escape."""
+    for escape, count in product(escapes, (1, 2, 3)):
+        for signs in combinations(b"+/=", count):
+            yield text.translate({sign: escape.format(sign) for sign in signs})
 
 
 def _spellings(text: str) -> set[bytes]:
@@ -30,7 +40,8 @@ def _spellings(text: str) -> set[bytes]:
     )
     in_url = (quote(text, safe=""), quote(text), quote_plus(text))
     lowered = (re.sub("%..", lambda code: code[0].lower(), each) for each in in_url)
-    return {each.encode() for each in (text, html.escape(text), *in_json, *in_url, *lowered)}
+    overdone = (*_with_signs_as(escaped, _JSON_ESCAPES), *_with_signs_as(html.escape(text), _HTML_ESCAPES))
+    return {each.encode() for each in (text, html.escape(text), *in_json, *in_url, *lowered, *overdone)}
 
 
 def forms(secret: str, header_value: str) -> frozenset[bytes]:
