@@ -191,6 +191,7 @@ def describe(*events):
         (denied("default_deny", "a.test"), ": --allow a.test allows it"),
         (denied("default_deny", None, "203.0.113.9", 22), ": --allow 203.0.113.9:22 allows it"),
         (denied("name_not_proved", "db.test", "203.0.113.9", 5432), ": --allow tcp://db.test:5432 allows it"),
+        (denied("default_deny", "db.test", "203.0.113.9", 22), "put tcp:// before the name"),
         (denied("private_address", "a.test", "10.0.0.1"), "add 10.0.0.1 to SPACE_EGRESS_PRIVATE_RANGES"),
         (denied("platform_guardrail", None, "127.0.0.2", 80), "nothing can allow it"),
         (denied("explicit_deny", "x.test"), "denies it (domain x.test)"),

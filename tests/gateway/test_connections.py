@@ -21,7 +21,7 @@ from spacebox.gateway.resolver import Resolution
 from spacebox.gateway.streams import Stream, Turns
 from spacebox.host import settings as host_settings
 from spacebox.model.egress.documents import read_policy
-from spacebox.model.egress.verdict import Rules
+from spacebox.model.egress.verdict import Rules, judge
 from spacebox.wire.gateway import Charter
 
 NAME, ADDRESS = "origin.test", IPv4Address("203.0.113.10")
@@ -98,6 +98,17 @@ def test_however_requests_are_cut_they_pass_up_to_the_first_that_names_another_h
     statuses, _ = scene.converse(*(data[start:end] for start, end in pairwise([0, *sorted(cuts), None])))
     assert statuses == [200] * (1 + good) + [403] * (good < len(hosts))
     assert scene.heads == list(map(request, [NAME, *hosts[:good]]))
+
+
+def test_a_denied_name_is_not_reached_over_a_connection_that_its_address_admits():
+    document = {"default_action": "deny", "allow": [{"ip": str(ADDRESS)}], "deny": [{"domain": "bad.test"}]}
+    scene = Scene({"egress": document})
+    assert (scene.converse(request(), request("bad.test"))[0], scene.heads) == ([200, 403], [request()])
+
+
+def test_a_stand_in_address_that_the_guest_was_not_given_meets_the_guardrail():
+    guest = Scene(policy(default="allow")).guest
+    assert judge(guest.rules, guest.flow(IPv4Address("240.1.2.3"), 22)).reason == "platform_guardrail"
 
 
 def test_pipelined_requests_wait_in_the_guest_and_not_in_the_gateway():

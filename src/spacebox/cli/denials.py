@@ -13,6 +13,7 @@ from spacebox.model.egress.policy import is_domain
 
 _MOST_LINES = 10
 _SECONDS = 5
+_NAMING = (None, 80, 443)
 _INSTALLER = re.compile(r"\b(pip3?|uv|npm|npx|pnpm|yarn|apt)\b")
 
 
@@ -49,6 +50,8 @@ def _advice(event: Json) -> str:
     if reason == Reason.EXPLICIT_DENY:
         return f"the policy denies it ({event['rule']}), and no option outranks that"
     if reason in (Reason.DEFAULT_DENY, Reason.NAME_NOT_PROVED):
+        if option and reason == Reason.DEFAULT_DENY and event["host"] and event["port"] not in _NAMING:
+            return f"{option} allows it; unless it is HTTP or TLS, put tcp:// before the name"
         if option:
             return f"{option} allows it"
         if "." in (event["host"] or ""):

@@ -84,7 +84,7 @@ class Guest:
 
     def flow(self, address: IPv4Address, port: int, name: str | None = None) -> Flow:
         names = self.answers.names(address)
-        if address in STAND_INS:
+        if address in STAND_INS and (name or names):
             return Flow(None, port, name, names)
         return Flow(address, port, name, names, self.outside.is_own(address))
 

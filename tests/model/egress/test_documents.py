@@ -97,6 +97,11 @@ def test_packages_are_allowed_at_either_level(field):
     assert show_policy(read_policy(changed(field, True))) == changed("egress.allow_packages", True)
 
 
+def test_the_two_levels_may_not_disagree_on_packages():
+    with pytest.raises(SpaceError, match="contradicts"):
+        read_policy(changed("egress.allow_packages", True) | {"allow_packages": False})
+
+
 @pytest.mark.parametrize(
     ("key", "written", "shown"),
     [

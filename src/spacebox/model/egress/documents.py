@@ -215,13 +215,16 @@ def read_policy(value: object, field: str = "network_policy") -> Policy:
         if key in top:  # a deny that was ignored would let out what its writer believes is held in
             raise _wrong(f"{field}.{key}", "belongs inside egress")
     packages = read_switch(top.get("allow_packages", False), f"{field}.allow_packages")
+    inner = read_switch(egress.get("allow_packages", packages), f"{at}.allow_packages")
+    if "allow_packages" in top and inner != packages:
+        raise _wrong(f"{field}.allow_packages", "contradicts egress.allow_packages")
     interception = _choice(top.get("tls_interception", "off"), f"{field}.tls_interception", "on", "off")
     exemptions, rules = "tls_interception_exemptions", "network_credential_rules"
     policy = Policy(
         _choice(egress["default_action"], f"{at}.default_action", "allow", "deny") == "allow",
         read_list(egress.get("allow", []), f"{at}.allow", read_allowed),
         read_list(egress.get("deny", []), f"{at}.deny", read_destination),
-        read_switch(egress.get("allow_packages", packages), f"{at}.allow_packages"),
+        inner,
         interception == "on",
         read_list(top.get(exemptions, []), f"{field}.{exemptions}", read_exemption),
         read_list(top.get(rules, []), f"{field}.{rules}", _rule, limits.CREDENTIAL_RULES),

@@ -144,7 +144,7 @@ class Spoken(StrEnum):
 class Handling(StrEnum):
     RELAY = "relay"
     INSPECT = "inspect"
-    """Plain HTTP that only its name admits, so that each request must name it."""
+    """Plain HTTP whose name matters, so that each request must have the same."""
     INTERCEPT = "intercept"
 
 
@@ -154,6 +154,9 @@ def handling(rules: Rules, flow: Flow, spoken: Spoken) -> Handling:
         exemptions = rules.policy.exemptions
         exempt = _by_address(exemptions, flow) or _by_name(exemptions, [flow.proved], flow.port)
         return Handling.RELAY if exempt else Handling.INTERCEPT
-    if spoken is Spoken.HTTP and not judge(rules, replace(flow, name=None)).allowed:
+    if spoken is Spoken.HTTP and (
+        any(each.is_name and each.has_port(flow.port) for each in rules.policy.deny)
+        or not judge(rules, replace(flow, name=None)).allowed
+    ):
         return Handling.INSPECT
     return Handling.RELAY
