@@ -73,7 +73,13 @@ def test_a_token_works_until_it_expires_or_it_or_its_maker_is_revoked(server, te
         }
         box.api.post(f"{box.path}/ports/2/close", headers=key())
         assert scoped.post(f"{box.path}/ports/2/links").status_code == 403
-        assert box.api.delete(f"{box.path}/tokens/{revoked['id']}").status_code == 204
+        held = Box(scoped, box.id)
+        pending = held.command("true")
+        with held.attach(held.command("sleep 1000")) as frames:
+            assert box.api.delete(f"{box.path}/tokens/{revoked['id']}").status_code == 204
+            assert list(frames)[-1]["reason"] == "revoked"
+        with held.attach_raw(pending) as response:
+            assert response.status_code == 401
         assert scoped.get(f"{box.path}/processes").status_code == 401
     assert [each["id"] for each in box.api.get(f"{box.path}/tokens").json()["data"]] == [lasting["id"]]
     assert server.api.post(f"{box.path}/tokens", json={"abilities": ["files"]}).status_code == 404

@@ -36,12 +36,12 @@ def usable(db: Connection, org_id: str, snapshot_id: str) -> Snapshot:
 
 def check_room(db: Connection, sandbox: Sandbox, label: str | None, retention: Retention) -> None:
     """A snapshot's size is not known beforehand, so the one that passes the quota is still made."""
-    if retention is Retention.NONE:
+    if retention in (Retention.NONE, Retention.PERIODIC):  # a periodic one replaces an older one
         return
     named = [each for each in listed(db, sandbox) if each.retention is not Retention.PERIODIC]
     if label and any(each.label == label for each in named):
         raise SpaceError(Code.CONFLICT, f"the sandbox has a snapshot with the label {excerpt(label)}")
-    if retention is not Retention.PERIODIC and len(named) >= limits.SNAPSHOTS_PER_SANDBOX:
+    if len(named) >= limits.SNAPSHOTS_PER_SANDBOX:
         raise unmet(f"a sandbox has at most {limits.SNAPSHOTS_PER_SANDBOX} snapshots; delete one first")
     quotas.require(db, sandbox.org_id, Usage(snapshot_mib=1))
 

@@ -26,6 +26,8 @@ from spacebox.store import accounts, scoped_tokens
 from spacebox.store.database import Database
 
 FIRST_ORGANIZATION = "default"
+# Nothing announces the end of a key or a login, so what is open on one looks again this often.
+RECHECK_SECONDS = 30
 
 _LAST_USE_PRECISION = timedelta(minutes=1)
 _OPERATOR_KEY, _TENANT_KEY = "operator.key", "api.key"

@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 from spacebox.control import changes
 from spacebox.control.activity import Activity
 from spacebox.control.agents import AgentConnection, Agents, Quota
-from spacebox.control.identity import still_holds
+from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.model import limits, times
 from spacebox.model.accounts import LINK_PREFIX, Ability, Caller, ScopedToken
@@ -29,8 +29,6 @@ from spacebox.wire import frames
 from spacebox.wire.agent import Agreed
 
 _LINK = re.compile(rf"{LINK_PREFIX}([0-9]{{1,11}})_([0-9a-f]{{48}})")
-# Nothing announces the end of a key or a login.
-_RECHECK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -40,12 +38,12 @@ class Visit:
     place: Place
     link: str | None = None
     caller: Caller | None = None
-    session_id: str | None = None
+    session: Session | None = None
 
     @classmethod
     def of(cls, session: Session) -> "Visit":
         assert isinstance(session.spec, PortSpec)
-        return cls(Place(session.sandbox_id, session.spec.port), session_id=session.id)
+        return cls(Place(session.sandbox_id, session.spec.port), session=session)
 
 
 def channel(sandbox_id: str) -> str:
@@ -158,10 +156,10 @@ class Ports:
         place, caller, until = visit.place, visit.caller, None
         sandbox, exposure = sandboxes.get(db, place.sandbox_id), exposures.get(db, place)
         link = _LINK.fullmatch(visit.link or "")
-        if visit.session_id:
-            entitled = (session := sessions.get(db, visit.session_id)) is not None and not session.revoked_at
-            if session and isinstance(session.spec, PortSpec) and session.spec.scoped_by:
-                entitled = entitled and still_holds(db, session.spec.scoped_by)
+        if visit.session:
+            entitled = (latest := sessions.get(db, visit.session.id)) is not None and not latest.revoked_at
+            if scoped_by := visit.session.scoped_by:
+                entitled = entitled and still_holds(db, scoped_by)
         elif caller:
             entitled = sandbox is not None and sandbox.org_id == caller.org_id and caller.can(Ability.PORTS)
             entitled = entitled and still_holds(db, caller.token_hash)
@@ -170,7 +168,7 @@ class Ports:
         elif entitled := bool(link and exposure and self._link_holds(db, exposure, link)):
             assert link
             until = datetime.fromtimestamp(int(link[1]), UTC)
-        if sandbox and exposure and exposure.open and exposure.public and not visit.session_id:
+        if sandbox and exposure and exposure.open and exposure.public and not visit.session:
             return sandbox, None
         if sandbox is None or not entitled or (until and until <= times.now()):
             raise _private()
@@ -188,7 +186,7 @@ class Ports:
         with suppress(SpaceError):
             while True:
                 left = (until - times.now()).total_seconds() if until else math.inf
-                await changes.wait(changed, min(left, _RECHECK_SECONDS))
+                await changes.wait(changed, min(left, RECHECK_SECONDS))
                 until = await self.admit(visit)
         tunnel.close()
 

@@ -3,14 +3,16 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import Connection
 
 from spacebox.control import changes, ports
 from spacebox.control.controller import Controller
+from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.sandboxes import admit_use, owned
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import ATTACHMENT_PREFIX, Caller, new_token, token_hash
@@ -61,6 +63,7 @@ def _renew(db: Connection, caller: Caller, session: Session | None) -> Issued:
         token_expires_at=caller.cap(now + limits.ATTACHMENT_TOKEN_LIFETIME),
         reconnects=session.reconnects + 1,
         updated_at=now,
+        scoped_by=caller.token_hash if caller.scope else None,
     )
     return Issued(renewed, token, None)
 
@@ -105,16 +108,13 @@ class Sessions:
             if isinstance(spec, PortSpec):
                 ports.ensure_open(db, caller, Place(sandbox_id, spec.port))
             session = Session(
-                *(ids.mint(PREFIXES[kind]), caller.org_id, sandbox_id),
-                replace(spec, scoped_by=caller.token_hash)
-                if isinstance(spec, PortSpec) and caller.scope
-                else spec,
-                token_hash(token),
+                *(ids.mint(PREFIXES[kind]), caller.org_id, sandbox_id, spec, token_hash(token)),
                 token_expires_at=caller.cap(now + limits.ATTACHMENT_TOKEN_LIFETIME),
                 created_at=now,
                 updated_at=now,
                 expires_at=now + limits.SESSION_LIFETIME,
                 kind=kind,
+                scoped_by=caller.token_hash if caller.scope else None,
             )
             sessions.add(db, session)
             idempotency.remember(db, key, session.id, now)
@@ -164,11 +164,19 @@ class Sessions:
         right = hmac.compare_digest(session.token_hash, token_hash(token))
         if not right or session.token_expires_at <= now or session.revoked_at:
             raise _unauthorized()
+        if session.scoped_by and not await self._db.read(partial(still_holds, hashed=session.scoped_by)):
+            raise _unauthorized()
         return session
+
+    async def _revoke_at_the_end_of(self, scoped_by: str, sandbox_id: str, revoked: asyncio.Event) -> None:
+        with suppress(SpaceError), self._changes.of(ports.channel(sandbox_id)) as changed:
+            while await self._db.read(partial(still_holds, hashed=scoped_by)):
+                await changes.wait(changed, RECHECK_SECONDS)
+        revoked.set()
 
     @asynccontextmanager
     async def connected(self, session: Session) -> AsyncIterator[asyncio.Event]:
-        """Holds the session's one connection. The event is set if the session is revoked."""
+        """Holds the session's one connection. The event is set if the right to it ends."""
         with self._changes.of(session.id) as released:
             if session.id in self._attached:
                 await changes.wait(released, _HANDOVER_SECONDS)
@@ -177,7 +185,12 @@ class Sessions:
             raise SpaceError(Code.CONFLICT, message, retryable=True, retry_after=1)
         self._attached.add(session.id)
         try:
-            with self._revocations.of(session.id) as revoked:
+            async with AsyncExitStack() as stack:
+                revoked = stack.enter_context(self._revocations.of(session.id))
+                if session.scoped_by:
+                    watching = self._revoke_at_the_end_of(session.scoped_by, session.sandbox_id, revoked)
+                    stack.push_async_callback(asyncio.wait, [guard := asyncio.create_task(watching)])
+                    stack.callback(guard.cancel)
                 # A command's start looks for itself.
                 if session.started_at or not isinstance(session.spec, CommandSpec):
                     latest = await self._db.read(lambda db: sessions.get(db, session.id))

@@ -52,8 +52,6 @@ class WatchSpec:
 class PortSpec:
     port: int
     protocol: str
-    scoped_by: str | None = None
-    """The hash of the scoped token that opened it, with which it ends."""
 
     def check(self) -> None:
         limits.check_range(self.port, 1, 65535, "port")
@@ -87,6 +85,8 @@ class Session:
     revoked_at: datetime | None = None
     reconnects: int = 0
     """How often its token has been renewed."""
+    scoped_by: str | None = None
+    """The hash of the scoped token that got its token, which ends with that one."""
 
     @property
     def command(self) -> CommandSpec:

@@ -269,6 +269,7 @@ sessions = Table(
     Column("kind", Word(Kind), nullable=False, server_default="process"),
     Column("revoked_at", Moment),
     Column("reconnects", BigInteger, nullable=False, server_default="0"),
+    Column("scoped_by", Text),
     Index(None, "sandbox_id"),
     Index(None, "expires_at"),
 )

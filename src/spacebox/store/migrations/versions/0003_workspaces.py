@@ -72,6 +72,7 @@ def upgrade() -> None:
         ("sessions", "kind", "text", "process"),
         ("sessions", "revoked_at", "big", None),
         ("sessions", "reconnects", "big", "0"),
+        ("sessions", "scoped_by", "text", None),
     ):
         op.add_column(
             table, sa.Column(name, _KINDS[kind](), nullable=default is None, server_default=default)
