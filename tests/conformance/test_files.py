@@ -7,7 +7,6 @@ import socket
 import tarfile
 from urllib.parse import quote
 
-import pytest
 from harness.api import key
 from harness.files import b64, diff, done, entry, problem, read, tar_of, verb, write
 from harness.waiting import until
@@ -161,8 +160,9 @@ def test_a_transfer_arrives_whole_or_leaves_the_old_file(api, runtime):
     box.sh("! test -e out && ! test -e /tmp/out")
     assert api.get(archive, params={"path": "/root"}).status_code == 403
     box.sh("touch tree/closed; chmod 0 tree/closed")
-    with pytest.raises(Exception, match="incomplete"):  # a directory never arrives with a file left out
-        api.get(archive, params={"path": "tree"})
+    refused = api.get(archive, params={"path": "tree"})
+    assert (refused.status_code, "'closed'" in refused.text) == (403, True)
+    assert api.put(content, params={"path": "folder/"}, content=b"").status_code == 400
 
 
 def changes(frames, until_path):

@@ -175,7 +175,7 @@ class Files:
     @asynccontextmanager
     async def download_archive(self, target: Target, path: bytes) -> AsyncIterator[Download]:
         async with self._verb(target, "pack", path=_raw(path)) as connection:
-            await connection.reply(wire.Opened)
+            await connection.reply(wire.Opened, seconds=SLOW_SECONDS)
             yield Download(0, _receive(connection, _ALL))
 
     async def diff(self, target: Target, top: bytes, after: bytes, limit: int) -> Page[Difference]:

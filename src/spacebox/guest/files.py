@@ -117,19 +117,14 @@ class _Call:
         return {}
 
     def get(self) -> "Json":
-        left, out = self._request["length"], Outflow(self._link)
-        with explained("read", path := self._path):
-            with open(replacing.open_regular(path, os.O_RDONLY), "rb", buffering=0) as file:
-                size = os.fstat(file.fileno()).st_size
-                if offset := self._request["offset"]:
-                    file.seek(offset)
-                self._link.send(frames.OK, {"size": size})
-                # A file that grows is read up to its size at the start. One of /proc has none.
-                left = min(left, max(0, size - offset)) if size else left
-                while left and (data := file.read(min(left, frames.DATA_BYTES))):
-                    out.write(data)
-                    left -= len(data)
-            out.flush()
+        most, path = self._request["length"], self._path
+        with explained("read", path), open(replacing.open_regular(path, os.O_RDONLY), "rb", 0) as file:
+            size = os.fstat(file.fileno()).st_size
+            if offset := self._request["offset"]:
+                file.seek(offset)
+            self._link.send(frames.OK, {"size": size})
+            # A file that grows is read up to its size at the start. One of /proc has none.
+            Outflow(self._link).copy(file.fileno(), min(most, max(0, size - offset)) if size else most)
         return {}
 
     def put(self) -> "Json":
@@ -139,6 +134,8 @@ class _Call:
         for entry in self._request["files"]:
             path, left = self._place(entry["path"]), entry["size"]
             with explained("write", path):
+                if entry["path"].endswith("/"):
+                    raise OSError(errno.EISDIR, "")
                 if self._request["parents"]:
                     paths.make_parents(path)
                 with replacing.writing(path, entry["append"], entry["mode"]) as fd:
@@ -158,6 +155,7 @@ class _Call:
 
         with explained("read the directory", path := self._path):
             os.chdir(path)
+        packing.check_readable()
         self._link.send(frames.OK, {"size": 0})
         packing.pack(Outflow(self._link), exact=False)
         return {}

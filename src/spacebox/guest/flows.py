@@ -1,5 +1,7 @@
 """The bytes of a transfer, in DATA frames."""
 
+import os
+
 from spacebox.guest.link import Link
 from spacebox.guest.refusal import Refusal
 from spacebox.wire import frames
@@ -81,6 +83,15 @@ class Outflow:
             return
         for start in range(0, len(data), frames.DATA_BYTES):
             self._socket.sendall(frames.pack(frames.DATA, data[start : start + frames.DATA_BYTES]))
+
+    def copy(self, fd: int, most: int) -> None:
+        """From the file's place on, through one buffer: fresh memory is slow to come by in gVisor."""
+        self.flush()
+        frame = memoryview(bytearray(frames.HEADER.size + min(most, frames.DATA_BYTES)))
+        while most and (count := os.readv(fd, [frame[frames.HEADER.size :][:most]])):
+            frames.HEADER.pack_into(frame, 0, frames.DATA, count)
+            self._socket.sendall(frame[: frames.HEADER.size + count])
+            most -= count
 
     def flush(self) -> None:
         if self._waiting:

@@ -3,6 +3,7 @@
 import os
 import stat
 import tarfile
+from contextlib import suppress
 
 from spacebox.guest import paths
 from spacebox.guest.flows import Outflow
@@ -101,6 +102,14 @@ class _Packer:
             self._file(member, fd)
         finally:
             os.close(fd)
+
+
+def check_readable() -> None:
+    """Once the tar has begun, the client can only be cut off, and would not learn why."""
+    for path, status in paths.walk(".", "read"):
+        if stat.S_ISREG(status.st_mode) and status.st_mode & 0o444 != 0o444:
+            with paths.explained("read", path), suppress(FileNotFoundError):
+                os.close(open_regular(path, os.O_RDONLY | os.O_NOFOLLOW))
 
 
 def pack(out: Outflow, *, exact: bool) -> None:

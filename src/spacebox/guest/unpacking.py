@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from spacebox.guest.flows import Inflow
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_NUMBERS = ((100, 108), (108, 116), (116, 124), (124, 136), (136, 148), (148, 156))
 _NODES = {tarfile.CHRTYPE: stat.S_IFCHR, tarfile.BLKTYPE: stat.S_IFBLK, tarfile.FIFOTYPE: stat.S_IFIFO}
 
 
@@ -30,6 +31,27 @@ def _inside(name: str) -> str:
 def _times(member: tarfile.TarInfo) -> tuple[int, int]:
     seconds, _, fraction = member.pax_headers.get("mtime", str(int(member.mtime))).partition(".")
     return (int(seconds) * 10**9 + int(fraction[:9].ljust(9, "0")),) * 2
+
+
+class _Member(tarfile.TarInfo):
+    @classmethod
+    def frombuf(cls, buf: "bytes | bytearray", encoding: str, errors: str) -> "_Member":
+        """A short cut for the header of a plain file, on which tarfile spends as long as on making it."""
+        with suppress(ValueError):
+            if len(buf) == tarfile.BLOCKSIZE and buf[156:157] == tarfile.REGTYPE and not buf[345]:
+                numbers = (buf[start:end].rstrip(b"\0") for start, end in _NUMBERS)
+                mode, uid, gid, size, mtime, checksum = (int(number, 8) for number in numbers)
+                if checksum == sum(buf.translate(None, b"\0")) - sum(buf[148:156]) + 8 * ord(" "):
+                    member = cls(buf[:100].partition(b"\0")[0].decode(encoding, errors))
+                    member.mode, member.uid, member.gid, member.size, member.mtime = (
+                        mode,
+                        uid,
+                        gid,
+                        size,
+                        mtime,
+                    )
+                    return member
+        return super().frombuf(buf, encoding, errors)
 
 
 class _Unpacker:
@@ -138,7 +160,7 @@ def unpack(source: "Inflow | BufferedReader", *, exact: bool) -> tuple[int, int]
     unpacker = _Unpacker(source, exact)
     readable: Any = source
     try:
-        archive: Any = tarfile.TarFile(fileobj=readable)
+        archive: Any = tarfile.TarFile(fileobj=readable, tarinfo=_Member)
         while member := archive.next():
             archive.members.clear()
             try:
