@@ -58,13 +58,18 @@ def test_run_copies_in_and_out(server, tmp_path):
         "out",
         "--out",
         "in:copy",
+        "--out=in:folder/",
         "bash",
         "-c",
         script,
         cwd=tmp_path,
     )
     assert (result.returncode, "--out absent" in result.stderr) == (3, True)
-    assert [(tmp_path / name).read_text() for name in ("out/answer", "copy")] == ["42\n", "21"]
+    assert [(tmp_path / name).read_text() for name in ("out/answer", "copy", "folder/in")] == [
+        "42\n",
+        "21",
+        "21",
+    ]
     assert server.cli("run", "--out", ".", "true").returncode == 2
 
 
@@ -90,7 +95,7 @@ def test_cp_diff_ps_logs_snapshot_rollback_fork_and_volume(server, api, tmp_path
     assert (followed.stdout, followed.returncode) == ("first\nsecond\n", 4)
     assert ok(server, "rollback", "work").strip() == snapshot
     (child,) = ok(server, "fork", "work").split()
-    assert ok(server, "logs", child, waiter["process_id"]) == "first\n"
+    assert ok(server, "logs", child, waiter["process_id"]) == ok(server, "logs", child) == "first\n"
     assert snapshot in ok(server, "snapshot", "ls")
     assert (ok(server, "snapshot", "rm", "waiting").strip(), box.snapshots()) == (snapshot, [])
     ok(server, "stop", "work")
@@ -100,6 +105,7 @@ def test_cp_diff_ps_logs_snapshot_rollback_fork_and_volume(server, api, tmp_path
     ok(server, "run", "-v", "data:/data", "sh", "-c", "echo kept > /data/file")
     assert ok(server, "run", "-v", "data:ro", "cat", "/volumes/data/file") == "kept\n"
     assert ok(server, "volume", "ls").splitlines()[1].split()[:2] == ["data", "16.0"]
+    assert "must be a directory" in server.cli("run", "-v", "data:/etc/passwd", "true").stderr
     ok(server, "volume", "rm", "data")
 
 

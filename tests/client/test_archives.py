@@ -22,6 +22,7 @@ def test_a_directory_comes_back_as_it_was_packed(tmp_path):
     (source.parent / os.fsdecode(b"\xff\n")).write_bytes(os.urandom(700_001))
     (script := source.parent / "script").write_text("x")
     script.chmod(0o755)
+    source.chmod(0o700)
     (source.parent / "link").symlink_to("../nowhere/" + "far" * 50)
     for _ in range(2):
         archives.unpack(archives.pack(str(tmp_path / "source")), str(tmp_path / "copy"))

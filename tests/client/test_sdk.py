@@ -8,10 +8,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from harness.ports import SERVICE
 from harness.server import CHECKOUT
+from harness.waiting import until
 
 import spacebox
 from spacebox import AsyncSandbox, CommandFailed, FileEvent, Mount, Sandbox, SpaceError, Volume
@@ -237,7 +239,7 @@ def listener():
                 self.rfile.read(int(self.headers.get("content-length", 0)))
                 status, headers, body = answer(self)
                 self.send_response(status)
-                for header in (*headers.items(), ("Content-Length", len(body)), ("Connection", "close")):
+                for header in (*({"Content-Length": len(body)} | headers).items(), ("Connection", "close")):
                     self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(body)
@@ -282,6 +284,52 @@ def test_no_reply_leads_a_token_to_another_origin(listener, lure):
         with pytest.raises(SpaceError, match=r"not at|answered 307"):
             attempt()
     assert (other.tokens, "Bearer key" in home.tokens) == ([], True)
+
+
+def test_a_download_that_breaks_off_is_not_repeated_into_a_pipe(listener, tmp_path, monkeypatch):
+    async def stat(*_, **__):
+        return SimpleNamespace(type="file", mode=0o644)
+
+    monkeypatch.setattr(spacebox.AsyncFiles, "stat", stat)
+    home = listener(lambda _: (200, {"Content-Length": 8}, b"half"))
+    box = Sandbox.connect(f"sbx_{'0' * 36}", api_url=home.url, token="key")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        with pytest.raises(SpaceError, match="cannot be taken back"):
+            box.files.download("file", pipe)
+        assert reader.read() == b"half"
+
+
+@pytest.mark.slow
+def test_a_fork_that_is_given_up_leaves_no_child(server):
+    async def main():
+        async with await AsyncSandbox.create(restore_hook=["sleep", "3"], **where(server)) as box:
+            forking = asyncio.create_task(box.fork(3))
+            await asyncio.to_thread(until, lambda: len(left(server)) == 4)
+            forking.cancel()
+            await asyncio.wait([forking])
+            return forking.cancelled(), len(left(server))
+
+    assert asyncio.run(main()) == (True, 1)
+
+
+@pytest.mark.slow
+def test_new_connections_do_not_open_a_port_that_has_been_closed_since_the_first(server, monkeypatch):
+    monkeypatch.setattr("spacebox.client.ports._SESSION_SECONDS", -1)
+    with Sandbox.create(**where(server)) as box:
+        next(iter(box.spawn(["python3", "-c", SERVICE, "tcp", "127.0.0.1", "7000"])))
+        for _ in range(2):
+            box.ports.connect(7000).close()
+        box.ports.close(7000)
+        with pytest.raises(SpaceError, match="has been closed"):
+            box.ports.connect(7000)
+
+
+@pytest.mark.slow
+def test_a_file_with_no_size_is_uploaded_whole(server):
+    with Sandbox.create(**where(server)) as box:
+        box.files.upload("/proc/version", "version")
+        assert box.files.read_text("version").startswith("Linux")
 
 
 @pytest.mark.slow

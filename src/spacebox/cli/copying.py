@@ -50,7 +50,7 @@ def read_outputs(_: click.Context, __: click.Parameter, entries: Sequence[str]) 
     for path, _colon, given in (entry.partition(":") for entry in entries):
         if not (path and (local := given or _last_name(path))):
             raise click.BadParameter(f"{path!r} has no name of its own; write {path or '.'}:LOCAL")
-        outputs.append((path, local))
+        outputs.append((path, local + (_last_name(path) or "") if local.endswith("/") else local))
     return outputs
 
 

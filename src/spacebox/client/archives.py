@@ -35,8 +35,10 @@ def walk(top: str) -> Iterator[Entry]:
                     waiting.append((entry.path, f"{prefix}{entry.name}/"))
 
 
-def contents(path: str, size: int) -> Iterator[bytes]:
+def contents(path: str, size: int | None) -> Iterator[bytes]:
     with open(path, "rb", buffering=0) as file:
+        if size is None:
+            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
         while size:
             if not (data := file.read(min(size, CHUNK_BYTES))):
                 raise invalid(f"{path} shrank while it was being read")
@@ -88,12 +90,14 @@ def replacing(path: str, mode: int) -> Iterator[BinaryIO]:
         raise
 
 
+def is_stream(path: str) -> bool:
+    special = os.path.exists(path) and not os.path.isfile(path)
+    return special or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/"))
+
+
 def saving(path: str, mode: int) -> AbstractContextManager[BinaryIO]:
     """For a path that the user has named. A device or a pipe is written into, and stays what it is."""
-    special = os.path.exists(path) and not os.path.isfile(path)
-    if special or os.path.abspath(path).startswith(("/dev/std", "/dev/fd/")):
-        return open(path, "ab")
-    return replacing(path, mode)
+    return open(path, "ab") if is_stream(path) else replacing(path, mode)
 
 
 class _Source(io.RawIOBase):
@@ -169,11 +173,11 @@ class _Unpacker:
         """The names of a path of real folders. A folder is never replaced, so it stays one."""
         self.left_out: list[str] = []
 
-    def _folder(self, names: list[str]) -> str:
+    def _folder(self, names: list[str], mode: int = 0o777) -> str:
         if names != self._checked[: len(names)]:
             for count in range(1, len(names) + 1):
                 with suppress(FileExistsError):
-                    os.mkdir(path := os.path.join(self._top, *names[:count]))
+                    os.mkdir(path := os.path.join(self._top, *names[:count]), mode & 0o777 | 0o700)
                 if not _is_real_folder(path):
                     raise invalid(f"{excerpt(path)} is a symlink or a file here, and is not written through")
             self._checked = names
@@ -186,7 +190,7 @@ class _Unpacker:
             if name in ("", ".", "..") or "\0" in name or foreign:
                 raise invalid(f"the sandbox sent the name {excerpt(member.name)}, which could lead elsewhere")
         if member.isdir():
-            self._folder(names)
+            self._folder(names, member.mode)
             return
         path = os.path.join(self._folder(names[:-1]), names[-1])
         if member.issym():

@@ -11,7 +11,7 @@ from spacebox.client.link import SSE, Json, Link, Patience, new_key
 from spacebox.client.refusals import Unreachable, error_from
 from spacebox.client.values import FileEvent, FileInfo, path_in
 from spacebox.model import limits
-from spacebox.model.errors import SpaceError, invalid
+from spacebox.model.errors import SpaceError, invalid, unmet
 
 T = TypeVar("T")
 
@@ -223,7 +223,8 @@ class AsyncFiles:
             return
         if not stat.S_ISREG(status.st_mode):
             raise invalid(f"{source} is neither a file nor a directory")
-        route, size = f"content{query(path, user)}&mode={status.st_mode & 0o777:o}", status.st_size
+        route = f"content{query(path, user)}&mode={status.st_mode & 0o777:o}"
+        size = status.st_size or None  # a file of /proc has none
         await self._put(route, lambda: _counted(archives.contents(source, size), size, progress), size)
 
     async def download(
@@ -246,7 +247,13 @@ class AsyncFiles:
         def unpack(chunks: Iterator[bytes], _: int | None) -> list[str]:
             return archives.unpack(_counted(chunks, None, progress, max_bytes), target)
 
+        begun = False
+
         def save(chunks: Iterator[bytes], size: int | None) -> None:
+            nonlocal begun
+            if begun and archives.is_stream(target):
+                raise unmet(f"the download broke off, and what has gone into {target} cannot be taken back")
+            begun = True
             os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
             with archives.saving(target, info.mode if info.type == "file" else 0o666) as file:
                 file.writelines(_counted(chunks, size, progress, max_bytes))

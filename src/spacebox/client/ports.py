@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from spacebox.client.durations import Duration, spell
 from spacebox.client.link import Json, Link, new_key
 from spacebox.client.refusals import Unreachable, error_from
+from spacebox.model.errors import forbidden
 
 if TYPE_CHECKING:
     from spacebox.client.sockets import Socket
@@ -76,14 +77,23 @@ class AsyncPorts:
         """To everyone, and its links end for good."""
         await self._link.call("POST", f"{self._base}/ports/{port}/close", headers=new_key())
 
-    async def connect(self, port: int) -> AsyncTunnel:
-        if self._sessions.get(port, (0.0,))[0] < time.time():
+    async def _attach(self, port: int) -> Json:
+        until, attach = self._sessions.get(port, (0.0, {}))
+        if until < time.time():
+            # A new session opens its port, which must not undo a close that came after the first.
+            exposures = (await self._link.call("GET", f"{self._base}/ports"))["exposures"] if attach else []
+            if any(each["port"] == port and each["desired_state"] == "closed" for each in exposures):
+                raise forbidden(f"port {port} has been closed")
             body = {"port": port, "protocol": "tcp"}
             session = await self._link.call("POST", f"{self._base}/port-sessions", body, headers=new_key())
-            self._sessions[port] = time.time() + _SESSION_SECONDS, session["attach"]
+            self._sessions[port] = time.time() + _SESSION_SECONDS, (attach := session["attach"])
+        return attach
+
+    async def connect(self, port: int) -> AsyncTunnel:
+        attach = await self._attach(port)
         async with AsyncExitStack() as stack:
             try:
-                socket = await stack.enter_async_context(self._link.socket(self._sessions[port][1], {}))
+                socket = await stack.enter_async_context(self._link.socket(attach, {}))
                 if (frame := json.loads(await socket.receive()))["type"] == "error":
                     raise error_from(frame)
             except ConnectionError as fault:

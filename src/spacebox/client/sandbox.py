@@ -216,6 +216,8 @@ class AsyncSandbox:
                 for session in page["data"]:
                     if session["kind"] in ("process", "terminal") and session["state"] != "pending":
                         return str(session["id"])
+        if inherited := await self.processes():  # from a fork or a snapshot
+            return inherited[-1].id
         raise SpaceError(Code.NOT_FOUND, "the sandbox has run no command lately")
 
     async def processes(self) -> list[ProcessInfo]:
@@ -280,13 +282,24 @@ class AsyncSandbox:
     async def rollback(self, snapshot: Snapshot | str, *, restart: bool = True) -> None:
         await self.act("rollback", snapshot_name=_snapshot_name(snapshot), auto_restart=restart)
 
+    async def _forked(self, accepted: Json) -> tuple[list[Self], list[Json]]:
+        results = (await self._link.finish(accepted))["result"]["results"]
+        made = [each["sandbox_id"] for each in results if "sandbox_id" in each]
+        errors = [dict(each["error"]) for each in results if "error" in each]
+        return [type(self)(self._link, each, owned=True) for each in made], errors
+
     async def fork(self, count: int = 1, *, partial: bool = False) -> list[Self]:
         """Copies with its memory, processes and disk. All start or none is left; or with `partial`, some."""
-        results = (await self.act("fork", count=count))["results"]
-        children = [
-            type(self)(self._link, each["sandbox_id"], owned=True) for each in results if "sandbox_id" in each
-        ]
-        errors = [dict(each["error"]) for each in results if "error" in each]
+        accepted = await self._link.begin("POST", f"{self._path}:fork", {"count": count}, hold=False)
+        try:
+            children, errors = await self._forked(accepted)
+        except SpaceError:
+            raise
+        except BaseException:  # given up, so nobody would learn the ids
+            with suppress(SpaceError):
+                for child in (await self._forked(accepted))[0]:
+                    await child.delete()
+            raise
         if errors and not (partial and children):
             for child in children:
                 await child.delete()

@@ -27,6 +27,10 @@ class GuestFailed(Exception):
     """The guest, and not the host, is why its disk cannot be kept."""
 
 
+class Refused(ConnectionError):
+    pass
+
+
 def new_key() -> str:
     return secrets.token_hex(frames.KEY_BYTES // 2)
 
@@ -55,7 +59,7 @@ async def call(instance: Instance, name: str, seconds: float, **arguments: objec
             await channel.send(frames.REQUEST, json.dumps({"call": name, **arguments}).encode())
             kind, _ = await channel.receive(_REPLY_BYTES)
     if kind != frames.OK:
-        raise ConnectionError(f"the agent refused the call {name}")
+        raise Refused(f"the agent refused the call {name}")
 
 
 async def agrees(

@@ -253,6 +253,8 @@ class Instances:
             await agent.bind(instance, binding.sandbox_id, env, equipment, key, self._agent_seconds)
         except OSError as error:
             words = self.runtime(instance).last_words(instance)
+            if isinstance(error, agent.Refused) and instance.build.mounts:
+                words += "a volume's place must be a directory in the template, or be absent"
             raise OSError(f"the agent did not take the sandbox ({error!r}): {words}") from None
         if hook:
             instance.update(key=key)
