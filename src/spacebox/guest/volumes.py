@@ -3,7 +3,7 @@
 import fcntl
 import os
 
-from spacebox.guest import accounts, linux
+from spacebox.guest import accounts, linux, paths
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,8 +30,9 @@ def mount(volumes: "list[Json]", user: str) -> None:
             if volume["device"]:
                 _writable.append(os.open(slot, os.O_RDONLY))
         if volume["path"] != slot:
-            os.makedirs(volume["path"], exist_ok=True)
-            linux.mount(slot, volume["path"], flags=linux.MS_BIND)
+            with paths.explained("mount a volume at", volume["path"]):
+                os.makedirs(volume["path"], exist_ok=True)
+                linux.mount(slot, volume["path"], flags=linux.MS_BIND)
 
 
 def settle() -> None:
