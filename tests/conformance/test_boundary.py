@@ -35,7 +35,7 @@ print(json.dumps([attempt(socket.AF_INET, kind, (host, number))
 
 def test_no_host_file_variable_or_process_is_visible(server, box, runtime, tmp_path):
     (tmp_path / "planted-file").write_text("planted-secret")
-    assert b"PLANTED=planted-secret" in Path(f"/proc/{server.pid('supervisor')}/environ").read_bytes()
+    assert server.environment["PLANTED"] == "planted-secret"
     assert box.run(f"ls {tmp_path} || ls {server.home.root}", user="root").code != 0
     assert box.sh("find / -name 'planted-*' -not -path '/proc/*' 2>/dev/null; true", user="root") == ""
     seen = box.sh(
