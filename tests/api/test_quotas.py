@@ -39,6 +39,7 @@ def test_quotas_hold_sandboxes_memory_snapshots_and_volumes(server, tenant):
     snapshot = first.checkpoint()
     assert problem(first.submit("checkpoint")) == over("snapshot_mib")
     first.act("suspend")  # which is never refused
+    assert [first.submit("fork", count=count).status_code for count in (0, 101)] == [400, 400]
     results = first.result("fork", count=2)["results"]
     assert (list(results[0]), results[1]["error"]["code"]) == (["sandbox_id"], "quota_exceeded")
     assert (first.attempt("wake")["terminal_error_code"], first.state) == ("quota_exceeded", "suspended")
@@ -59,6 +60,14 @@ def test_quotas_hold_sandboxes_memory_snapshots_and_volumes(server, tenant):
         post(server.api, template=snapshot).status_code,
         server.api.get("/v1/snapshots").json()["data"],
     ) == (404, [])
+
+
+@pytest.mark.slow
+def test_periodic_checkpoints_go_on_past_the_quota(server, tenant):
+    limit(server, tenant, snapshot_mib=1)
+    box, seen = tenant.api.create(checkpoint_every="1s"), set()
+    until(lambda: seen.update(each["id"] for each in box.snapshots()) or len(seen) > 2)
+    assert problem(box.submit("checkpoint")) == over("snapshot_mib")
 
 
 def test_queued_creates_start_in_their_order_as_room_comes_free(server, tenant):
