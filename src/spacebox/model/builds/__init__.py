@@ -1,0 +1,1 @@
+"""What a template is built from, read with no I/O."""
