@@ -20,8 +20,9 @@ def box(api):
 
 
 def status(box, headers=None, port=3000, path="/seen"):
-    with at(box, port, headers) as browser:
-        return browser.get(path).status_code
+    """The body is not read: it is cut off if the right to the port ends meanwhile."""
+    with at(box, port, headers) as browser, browser.stream("GET", path) as response:
+        return response.status_code
 
 
 def change(box, action, **body):
