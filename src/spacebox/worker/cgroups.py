@@ -31,12 +31,17 @@ class Memory:
         return self.private + self.shared
 
 
+def _number(error: OSError) -> int | None:
+    """A file of a cgroup that is removed at that very moment gives ENODEV."""
+    return errno.ENOENT if error.errno == errno.ENODEV else error.errno
+
+
 def _read(path: str) -> str:
-    fd = os.open(path, os.O_RDONLY)
     try:
-        return b"".join(iter(lambda: os.read(fd, 65536), b"")).decode()
-    finally:
-        os.close(fd)
+        with open(path, "rb", buffering=0) as file:
+            return b"".join(iter(lambda: file.read(65536), b"")).decode()
+    except OSError as error:
+        raise OSError(_number(error), error.strerror, path) from None
 
 
 def _write(path: str, value: object) -> None:
@@ -44,7 +49,7 @@ def _write(path: str, value: object) -> None:
         with open(path, "r+b", buffering=0) as file:
             file.write(str(value).encode())
     except OSError as error:
-        raise OSError(error.errno, f"cannot write {value} to {path}: {error.strerror}") from None
+        raise OSError(_number(error), f"cannot write {value} to {path}: {error.strerror}") from None
 
 
 def _counters(path: str) -> dict[str, str]:
