@@ -15,6 +15,7 @@ import pytest
 from harness.server import SPACEBOX
 
 from spacebox.api.native.sandbox_requests import AutoLifecycle
+from spacebox.api.native.template_settings import TemplateSettings
 from spacebox.host.settings import Settings, load, variable
 from spacebox.model.egress.documents import read_policy
 
@@ -73,8 +74,9 @@ def example(name, language):
 
 
 def test_the_examples_of_config_toml_load(tmp_path):
-    pages = ("settings.md", "egress.md", "secrets.md")
-    (tmp_path / "config.toml").write_text("".join(example(name, "toml") for name in pages))
+    pages = ("settings.md", "egress.md", "templates.md", "secrets.md")
+    texts = sorted((example(name, "toml") for name in pages), key=lambda text: "\n[" in f"\n{text}")
+    (tmp_path / "config.toml").write_text("".join(texts))
     loaded = load({"SPACE_HOME": str(tmp_path)})
     assert loaded.default_memory_mib == 1024
     assert (list(loaded.profiles), list(loaded.declared_secrets)) == (["logs", "lab"], ["SHOP_TOKEN"])
@@ -140,6 +142,11 @@ def test_the_python_examples_run(server, name):
     result = subprocess.run(argv, env=server.environment, cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stderr, server.api.get("/v1/sandboxes").json()["data"]) == (0, "", [])
     assert result.stdout.startswith(("42", "0 "))
+
+
+def test_the_example_of_a_templates_settings_loads():
+    declared = TemplateSettings.model_validate_json(example("templates.md", "json")).declarations()
+    assert (declared.apps[0].ready_port, declared.defaults.resources.memory_mib) == (8000, 1024)
 
 
 def test_the_example_of_an_idle_policy_loads():

@@ -37,6 +37,7 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
         "failure_code": None,
         "failure": None,
         "template": "seed:latest",
+        "image": None,
         "runtime": "gvisor",
         "resources": {"vcpu": 2, "memory_mib": None, "disk_mib": None},
         "metadata": metadata,

@@ -6,7 +6,15 @@ from harness.contract import moment, pages, post_sandbox, refused
 def test_the_seed_template_records_its_digest_and_packages(api):
     seed = api.get("/v1/templates/seed").json()
     assert pages(api, "/v1/templates", limit=1) == [[seed]]
-    assert set(seed) == {"name", "description", "variants", "created_at", "updated_at"}
+    assert set(seed) == {
+        "name",
+        "description",
+        "system",
+        "auto_lifecycle",
+        "variants",
+        "created_at",
+        "updated_at",
+    }
     (variant,) = seed["variants"]
     assert set(variant) == {
         *("reference", "content_hash", "runtime", "arch", "built_at", "artifact_size_bytes", "resources"),
@@ -18,11 +26,10 @@ def test_the_seed_template_records_its_digest_and_packages(api):
     assert variant["packages"]["bash"]
 
 
-def test_templates_can_only_be_read(api):
+def test_a_template_is_named_by_its_name_alone(api):
     refused(api.get("/v1/templates/no-such-template"), 404, "not_found")
     refused(api.get("/v1/templates/a b"), 400)
     refused(api.post("/v1/templates", json={}), 405)
-    refused(api.delete("/v1/templates/seed"), 405)
 
 
 def test_a_release_can_be_named_by_its_digest_or_a_prefix_of_it(api):

@@ -89,7 +89,7 @@ class Api(httpx.Client):
 
     def create(self, **fields):
         operation = self.try_create(**fields)
-        assert operation["state"] == "succeeded", operation
+        assert operation["state"] == "succeeded", operation["terminal_error"]
         return Box(self, operation["target_id"])
 
 

@@ -1,4 +1,4 @@
-"""Fetches what only some tests need: Node and Vite for guests, and nginx and Chromium for the host."""
+"""Fetches what only some tests need: Node and Vite for guests, and servers and Chromium for the host."""
 
 import os
 import subprocess
@@ -44,12 +44,12 @@ def _cached(task, name, recipe, build):
     return str(archive)
 
 
-def _nginx(scratch):
+def _server(scratch, package, program):
     """Unpacked and not installed, which would start it as a service of this host."""
-    (folder := scratch / "nginx").mkdir()
-    script = "apt-get -qq -o APT::Sandbox::User=root download nginx && dpkg-deb -x nginx_*.deb ."
-    subprocess.run(["sh", "-c", script], cwd=folder, check=True)
-    return str(folder / "usr/sbin/nginx")
+    (folder := scratch / package).mkdir()
+    script = 'apt-get -qq -o APT::Sandbox::User=root download "$1" && dpkg-deb -x "$1"_*.deb .'
+    subprocess.run(["sh", "-c", script, "sh", package], cwd=folder, check=True)
+    return str(folder / program)
 
 
 def obtain(task, fixtures, scratch):
@@ -62,5 +62,7 @@ def obtain(task, fixtures, scratch):
     if "chromium" in fixtures:
         packages.install(packages.missing({"chromium": "chromium"}), Home(task.settings.home), task.owner)
     if "nginx" in fixtures:
-        facts["nginx"] = _nginx(scratch)
+        facts["nginx"] = _server(scratch, "nginx", "usr/sbin/nginx")
+    if "registry" in fixtures:
+        facts["registry"] = _server(scratch, "docker-registry", "usr/bin/docker-registry")
     return facts

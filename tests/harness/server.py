@@ -189,6 +189,9 @@ class Server:
         for kind in ("snapshots", "volumes"):
             for each in api.get(f"/v1/{kind}").json()["data"]:
                 assert api.delete(f"/v1/{kind}/{each['id']}").status_code == 204
+        for each in api.get("/v1/templates").json()["data"]:
+            if not each["system"]:
+                assert api.delete(f"/v1/templates/{each['name']}").status_code == 204
 
     def await_collection(self):
         until(lambda: not any(self.home.snapshots.glob("*")), 5)

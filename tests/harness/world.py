@@ -39,6 +39,7 @@ RECORDS = {
     "npm.test": "203.0.113.21",
     "apt.test": "203.0.113.22",
     "files.test": "203.0.113.23",
+    "images.test": "203.0.113.24",
     # Each has the certificate that its name says.
     "expired.bad.test": "203.0.113.30",
     "misnamed.bad.test": "203.0.113.30",
@@ -46,6 +47,7 @@ RECORDS = {
     "inside.corp.test": "10.77.0.10",
     "index.corp.test": "10.77.0.20",
     "registry.corp.test": "10.77.0.21",
+    "images.corp.test": "10.77.0.22",
     "lab.corp.test": "10.77.1.10",
     "vault.corp.test": "10.77.2.10",
 }

@@ -93,7 +93,8 @@ class Authority:
             _sign(ISSUER, self._key, ISSUER, self._key, [x509.BasicConstraints(True, None), signing])
         )
 
-    def _make_context(self, host):
+    def write_leaf(self, host, file):
+        """A certificate, with its key."""
         key, flaw = ec.generate_private_key(ec.SECP256R1()), host.removesuffix(".bad.test")
         if host[-1].isdigit():
             names = [x509.IPAddress(ip_address(host))]
@@ -103,10 +104,12 @@ class Authority:
         leaf = _sign(
             "origin", key, *issuer, [x509.SubjectAlternativeName(names)], -1 if flaw == "expired" else 30
         )
-        file = self._folder / "leaf.pem"
         file.write_bytes(
             leaf + key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         )
+
+    def _make_context(self, host):
+        self.write_leaf(host, file := self._folder / "leaf.pem")
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(file)
         context.set_alpn_protocols(["http/1.1", "echo"])

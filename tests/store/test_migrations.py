@@ -55,13 +55,13 @@ def test_every_row_keeps_its_values_and_can_be_read(upgraded):
     assert upgraded.exec_driver_sql("PRAGMA foreign_key_check").all() == []
     sandbox = sandboxes.get(upgraded, "a")
     assert (sandbox.spec.name, sandbox.created_at) == ("etl", datetime.fromtimestamp(1, UTC))
-    assert templates.get(upgraded, "org", "seed").tags == {"latest": "sha256:0"}
+    assert templates.whole(upgraded, templates.find(upgraded, "org", "seed")).tags == {"latest": "sha256:0"}
     operation = operations.oldest_open(upgraded, "a")
     assert (operation.id, operation.found_state) == ("op", None)
 
 
 def test_an_earlier_sandbox_denies_all_until_it_is_given_a_policy(upgraded):
-    assert templates.policy(upgraded, "org", "seed") is None
+    assert templates.find(upgraded, "org", "seed").network_policy is None
     policy = read_policy(
         {"egress": {"default_action": "deny", "allow": [{"domain": "a.test", "ports": [22]}]}}
     )

@@ -13,6 +13,7 @@ from sqlalchemy.sql import visitors
 
 from spacebox import store
 from spacebox.model.accounts import ApiKey, Organization, Role, ScopedToken, Surface, User
+from spacebox.model.builds.requests import Build, BuildState, Cached, Request, Source
 from spacebox.model.commands import CommandSpec
 from spacebox.model.egress.credentials import Provider, Reference
 from spacebox.model.egress.events import Event, EventKind, Reason
@@ -25,17 +26,20 @@ from spacebox.model.sessions import Kind, Session
 from spacebox.model.shapes import RuntimeName, Shape, Size
 from spacebox.model.snapshots import Origin, Retention, Snapshot
 from spacebox.model.states import Action, State
-from spacebox.model.templates import Image, Release
+from spacebox.model.templates import Image, Input, Layer, Release
 from spacebox.model.volumes import Mount, Volume
 from spacebox.store import (
     accounts,
+    builds,
     credentials,
     egress_logs,
     expiry,
     exposures,
     idempotency,
+    layers,
     operations,
     quotas,
+    registry_logins,
     sandboxes,
     schema,
     scoped_tokens,
@@ -79,6 +83,7 @@ def calls(db, now):
     session = Session("proc", "org", "sbx", CommandSpec(("true",), {}), "hash", now, now, now, now)
     key = idempotency.Key.of("org", "create", "key")
     release = Release(Image(("sha256:aa",), "user", {}), "x86_64", 1, now, {})
+    seed = templates.obtain(db, templates.SYSTEM, "seed", now)
     origin = Origin(sandbox.spec, release.image, Shape(RuntimeName.GVISOR, Size(1, 128, 1)))
     return {
         accounts.add_organization: [Organization("other", "other", now)],
@@ -115,13 +120,46 @@ def calls(db, now):
         sessions.get: ["proc"],
         sessions.update: [session, {"started_at": now}],
         sessions.mark_started: ["proc", sandbox, now],
-        templates.publish: [templates.SYSTEM, "seed", "", release, now],
-        templates.get: ["org", "seed"],
+        templates.obtain: ["org", "own", now],
+        templates.add_release: [seed.id, release, [Input("FROM scratch")], now],
+        templates.put_tag: [seed.id, "latest", release.image.digest, now],
+        templates.find: ["org", "seed"],
+        templates.tags_of: [seed.id],
+        templates.whole: [seed],
+        templates.matching: [seed.id, None, "sha256:"],
+        templates.inputs: [seed.id, release.image.digest],
         templates.page: ["org", "", 10],
-        templates.scope: ["org", "seed"],
-        templates.update: [templates.SYSTEM, "seed", now, {"network_policy": Policy()}],
-        templates.restore_hook: ["org", "seed"],
-        templates.policy: ["org", "seed"],
+        templates.count: ["org"],
+        templates.update: [seed.id, now, {"network_policy": Policy()}],
+        layers.note: [Layer("sha256:aa", 1)],
+        layers.size_of: [["sha256:aa"]],
+        layers.sizes: [],
+        layers.forget: ["sha256:aa"],
+        layers.remember: ["org", "key", Cached.of(()), now],
+        layers.recall: ["org", "key", now],
+        layers.cache_entries: [],
+        layers.drop_entry: ["org", "key"],
+        layers.drop_cache: ["org"],
+        layers.all_releases: [],
+        layers.drop_release: [seed.id, release.image.digest],
+        layers.images_in_use: [],
+        layers.uploaded: [now],
+        templates.remove: [seed.id],
+        builds.add: [Build("bld", "org", "own", False, Request("own", (), Source()), BuildState.QUEUED, now)],
+        builds.get: ["bld"],
+        builds.update: ["bld", {"attempts": 1}],
+        builds.all_open: [],
+        builds.count_open: ["org"],
+        builds.newest_first: ["org", False, "own", "z", 10],
+        builds.append_log: ["bld", "text"],
+        builds.log: ["bld", 0, 10],
+        builds.add_upload: ["upl", "org", "sha256:aa", now],
+        builds.count_uploads: ["org", now],
+        builds.take_upload: ["org", "upl", now],
+        registry_logins.add: [registry_logins.Login("org", "images.test", "name", "sealed", now)],
+        registry_logins.of_organization: ["org"],
+        registry_logins.remove: ["org", "images.test"],
+        sandboxes.of_builds: [None],
         credentials.add: [Reference("ref", "org", "NAME", Provider.LOCAL, now, now), "sealed"],
         credentials.of_organization: ["org"],
         credentials.sealed_values: ["org", ["ref"]],

@@ -8,8 +8,8 @@ from tarfile import BLKTYPE, CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, REGTYPE, SYMTY
 
 import pytest
 
-from spacebox.worker import unpack as unpacking
-from spacebox.worker.unpack import BadArchive
+from spacebox.worker.layers import unpack as unpacking
+from spacebox.worker.layers.children import Refused
 
 END = bytes(1024)
 BLOCK = 4096
@@ -104,7 +104,7 @@ def test_symlinks_that_point_outside_are_kept_and_resolve_inside(unpack, target,
 
 @pytest.mark.parametrize("link", ["../outside/file", "{}/file", "door/file"])
 def test_a_hard_link_to_the_outside_is_refused(unpack, target, outside, link):
-    with pytest.raises(BadArchive, match="No such file"):
+    with pytest.raises(Refused, match="No such file"):
         unpack(
             entry("door", SYMTYPE, linkname=str(outside)), entry("a", LNKTYPE, linkname=link.format(outside))
         )
@@ -176,7 +176,7 @@ def test_a_file_replaces_an_earlier_fifo_without_opening_it(unpack, target, name
 
 def test_the_cap_is_exact_and_applies_before_the_write(unpack, target):
     file = entry("a", data=bytes(10000))
-    with pytest.raises(BadArchive, match=f"more than {9999 + BLOCK} bytes"):
+    with pytest.raises(Refused, match=f"more than {9999 + BLOCK} bytes"):
         unpack(file, most=9999 + BLOCK)
     assert os.listdir(target) == []
     assert unpack(file, most=10000 + BLOCK).size_bytes == 10000 + BLOCK
@@ -200,29 +200,29 @@ def test_the_cap_is_exact_and_applies_before_the_write(unpack, target):
     ],
 )
 def test_what_claims_no_size_counts_against_the_cap_too(unpack, entries):
-    with pytest.raises(BadArchive, match="unpacks to more than"):
+    with pytest.raises(Refused, match="unpacks to more than"):
         unpack(*entries, most=10 * BLOCK)
 
 
 def test_a_negative_size_buys_no_room(unpack, target):
     credit = entry("folder", DIRTYPE, pax_headers={"size": "-1000000"})
-    with pytest.raises(BadArchive):
+    with pytest.raises(Refused):
         unpack(credit, entry("a", data=bytes(50000)), most=10 * BLOCK)
     assert not (target / "a").exists()
 
 
 def test_an_enormous_header_is_refused(unpack):
-    with pytest.raises(BadArchive, match="a header of more than"):
+    with pytest.raises(Refused, match="a header of more than"):
         unpack(entry("a", pax_headers={"comment": "x" * (2 << 20)}))
 
 
 @pytest.mark.parametrize("length", [0, 700, 1536, 1600, 3072], ids=str)
 def test_a_truncated_archive_is_refused_wherever_it_was_cut(unpack, length):
     whole = entry("a", data=bytes(1000)) + entry("b", data=bytes(1000))
-    with pytest.raises(BadArchive, match=r"cut short|unexpected end"):
+    with pytest.raises(Refused, match=r"cut short|unexpected end"):
         unpack(whole[:length], end=b"")
 
 
 def test_a_damaged_header_is_not_taken_for_the_end(unpack):
-    with pytest.raises(BadArchive, match="damaged"):
+    with pytest.raises(Refused, match="damaged"):
         unpack(entry("a"), b"?" + entry("b")[1:])

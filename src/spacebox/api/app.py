@@ -11,6 +11,7 @@ from spacebox.api import openapi
 from spacebox.api.admin import auth, organizations
 from spacebox.api.gate import Gate
 from spacebox.api.native import (
+    builds,
     commands,
     credentials,
     egress,
@@ -64,6 +65,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         egress,
         credentials,
         templates,
+        builds,
         auth,
         organizations,
     ):

@@ -18,8 +18,10 @@ from spacebox.cli import (
     policies,
     ports,
     processes,
+    registries,
     sandboxes,
     snapshots,
+    templates,
     volumes,
 )
 from spacebox.host.progress import say
@@ -38,6 +40,7 @@ def root() -> None:
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
+    *(templates.template, registries.registry),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
 ):
     root.add_command(command)

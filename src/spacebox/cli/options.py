@@ -48,7 +48,7 @@ def pairs(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> dict
     return dict(entry.split("=", 1) for entry in entries)
 
 
-def _variables(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
+def variables(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
     for entry in entries:
         if "=" not in entry and entry not in os.environ:
             raise click.BadParameter(f"{entry!r} is neither NAME=VALUE nor a variable that is set here")
@@ -79,7 +79,20 @@ def _mounts(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> li
 
 def of_env() -> Callable[[F], F]:
     meaning = "Set a variable; NAME alone passes on yours."
-    return click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=_variables, help=meaning)
+    return click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=variables, help=meaning)
+
+
+def of_shape() -> Callable[[F], F]:
+    return together(
+        click.option("--cpus", type=int, help="Whole CPUs."),
+        click.option("-m", "--memory", metavar="SIZE", callback=mib, help="Memory: MiB, or such as 2G."),
+        click.option("--disk", metavar="SIZE", callback=mib, help="Disk: MiB, or such as 10G."),
+        click.option("--runtime", metavar="NAME", help="Insist on this runtime."),
+    )
+
+
+def resources(given: Json) -> Json:
+    return {"vcpu": given["cpus"], "memory_mib": given["memory"], "disk_mib": given["disk"]}
 
 
 def of_sandbox() -> Callable[[F], F]:
@@ -87,11 +100,11 @@ def of_sandbox() -> Callable[[F], F]:
         click.option(
             "-t", "--template", metavar="NAME", help="A template or a snapshot's id; else SPACE_TEMPLATE."
         ),
+        click.option(
+            "--image", metavar="REF", help="In its place, an image, which is pulled the first time."
+        ),
         click.option("--name", help="A name to find the sandbox by."),
-        click.option("--cpus", type=int, help="Whole CPUs."),
-        click.option("-m", "--memory", metavar="SIZE", callback=mib, help="Memory: MiB, or such as 2G."),
-        click.option("--disk", metavar="SIZE", callback=mib, help="Disk: MiB, or such as 10G."),
-        click.option("--runtime", metavar="NAME", help="Insist on this runtime."),
+        of_shape(),
         click.option(
             "-v",
             "--volume",
@@ -119,13 +132,14 @@ def sandbox_request(settings: Settings, given: Json) -> Json:
     # A server that is running already may have been started with other settings.
     only = settings.runtimes[0] if len(settings.runtimes) == 1 else None
     return {
-        "template": given["template"] or settings.template,
+        "template": given["template"] or (None if given["image"] else settings.template),
+        "image": given["image"],
         "name": given["name"],
         "runtime": given["runtime"] or only,
         "env": given["env"],
         "volume_mounts": given["volume"],
         "queue_timeout": given["queue_timeout"],
-        "resources": {"vcpu": given["cpus"], "memory_mib": given["memory"], "disk_mib": given["disk"]},
+        "resources": resources(given),
     }
 
 

@@ -51,7 +51,7 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
             (
                 *(each["id"], each["name"]),
                 each["state"] + (f" ({each['failure']['reason']})" if each["failure"] else ""),
-                *(each["template"], each["runtime"], short_time(each["created_at"])),
+                *(each["template"] or each["image"], each["runtime"], short_time(each["created_at"])),
             )
             for each in found
         ),

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, BinaryIO
 
+from spacebox.model.builds.patterns import Ignored
 from spacebox.model.errors import excerpt, invalid
 
 CHUNK_BYTES = 256 * 1024
@@ -22,16 +23,17 @@ Entry = tuple[str, str, os.stat_result]
 """Its path here, its name in the archive, and what it is."""
 
 
-def walk(top: str) -> Iterator[Entry]:
+def walk(top: str, ignored: Ignored | None = None) -> Iterator[Entry]:
     """Folders, files and symlinks, which are not followed."""
     waiting = [(top, "")]
     while waiting:
         folder, prefix = waiting.pop()
         with os.scandir(folder) as entries:
             for entry in entries:
-                if stat.S_IFMT((status := entry.stat(follow_symlinks=False)).st_mode) in _KINDS:
-                    yield entry.path, prefix + entry.name, status
-                if stat.S_ISDIR(status.st_mode):
+                status, name = entry.stat(follow_symlinks=False), prefix + entry.name
+                if stat.S_IFMT(status.st_mode) in _KINDS and not (ignored and ignored.has(name)):
+                    yield entry.path, name, status
+                if stat.S_ISDIR(status.st_mode) and not (ignored and ignored.has_all_in(name)):
                     waiting.append((entry.path, f"{prefix}{entry.name}/"))
 
 
@@ -46,8 +48,8 @@ def contents(path: str, size: int | None) -> Iterator[bytes]:
             yield data
 
 
-def _pieces(top: str) -> Iterator[bytes]:
-    for path, name, status in walk(top):
+def _pieces(top: str, ignored: Ignored | None) -> Iterator[bytes]:
+    for path, name, status in walk(top, ignored):
         member = tarfile.TarInfo(name)
         member.type, member.mode = _KINDS[stat.S_IFMT(status.st_mode)], status.st_mode & 0o777
         member.mtime, member.size = int(status.st_mtime), status.st_size if member.isreg() else 0
@@ -65,9 +67,9 @@ def packed_size(top: str) -> int:
     return sum(tarfile.BLOCKSIZE + size + -size % tarfile.BLOCKSIZE for size in sizes) + 2 * tarfile.BLOCKSIZE
 
 
-def pack(top: str) -> Iterator[bytes]:
+def pack(top: str, ignored: Ignored | None = None) -> Iterator[bytes]:
     waiting = bytearray()
-    for piece in _pieces(top):
+    for piece in _pieces(top, ignored):
         waiting += piece
         if len(waiting) >= CHUNK_BYTES // 4:
             yield bytes(waiting)

@@ -14,7 +14,16 @@ from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import invalid
 
 _DURATIONS = ("idle_timeout", "max_lifetime", "suspended_retention", "checkpoint_every", "queue_timeout")
-_AS_THEY_ARE = ("name", "runtime", "env", "metadata", "idle_action", "auto_lifecycle", "restore_hook")
+_AS_THEY_ARE = (
+    "image",
+    "name",
+    "runtime",
+    "env",
+    "metadata",
+    "idle_action",
+    "auto_lifecycle",
+    "restore_hook",
+)
 _RESOURCES = {"cpus": "vcpu", "memory_mib": "memory_mib", "disk_mib": "disk_mib"}
 
 
@@ -34,6 +43,8 @@ class Changeable(TypedDict, total=False):
 
 
 class Options(Changeable, Where, total=False):
+    image: str
+    """In a registry, in the place of a template."""
     name: str
     runtime: Literal["firecracker", "gvisor"]
     env: Mapping[str, str]
@@ -79,7 +90,8 @@ def show_mount(mount: str | Mount) -> Json:
 
 
 def create_request(template: str | None, given: Options) -> Json:
-    template = template or os.environ.get("SPACE_TEMPLATE", "").strip() or "seed:latest"
+    if "image" not in given:
+        template = template or os.environ.get("SPACE_TEMPLATE", "").strip() or "seed:latest"
     mounts = list(map(show_mount, given.get("volumes", ())))
     return {"template": template, "volume_mounts": mounts, **_request(given, Options)}
 

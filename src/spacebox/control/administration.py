@@ -10,7 +10,7 @@ from spacebox.model import ids, limits, times
 from spacebox.model.accounts import ApiKey, Caller, Organization, Role, Surface, User, new_token, token_hash
 from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found, unmet
 from spacebox.model.quotas import Quotas, Usage
-from spacebox.store import accounts, quotas, sandboxes, snapshots, volumes
+from spacebox.store import accounts, builds, layers, quotas, sandboxes, snapshots, templates, volumes
 from spacebox.store.database import Database
 
 _NAME_CHARACTERS = 128
@@ -94,6 +94,9 @@ class Administration:
                 raise unmet("the organization still has sandboxes; delete them first")
             if volumes.of_organization(db, org_id) or snapshots.newest_first(db, org_id, None, "", 1):
                 raise unmet("the organization still has volumes or snapshots; delete them first")
+            if templates.count(db, org_id) or builds.count_open(db, org_id):
+                raise unmet("the organization still has templates or open builds; delete them first")
+            layers.drop_cache(db, org_id)
             accounts.remove_organization(db, org_id)
 
         await self._db.write(record)

@@ -5,14 +5,13 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from sqlalchemy import Connection
-
-from spacebox.control import inventories, transitions
+from spacebox.control import inventories, templates, transitions
 from spacebox.control.agents import Agents
+from spacebox.control.builds.pulls import Pulls
 from spacebox.control.changes import Changes
 from spacebox.control.queueing import Lines, Place
 from spacebox.control.steps import Steps
-from spacebox.control.transitions import Claim, MustQueue, Turn
+from spacebox.control.transitions import Claim, MustPull, MustQueue, Turn
 from spacebox.control.worker_link import WorkerAway, WorkerLink
 from spacebox.host.settings import Settings
 from spacebox.model import states, times
@@ -20,7 +19,7 @@ from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, State
-from spacebox.store import operations, sandboxes, snapshots, templates
+from spacebox.store import operations, sandboxes, snapshots
 from spacebox.store.database import Database
 from spacebox.wire import worker as wire
 
@@ -40,6 +39,7 @@ class Controller:
         agents: Agents,
         changes: Changes,
         steps: Steps,
+        pulls: Pulls,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -47,6 +47,7 @@ class Controller:
         self._agents = agents
         self._changes = changes
         self._steps = steps
+        self._pulls = pulls
         self._litter = asyncio.Event()
         self.lines = Lines(changes)
         self._tasks: asyncio.TaskGroup | None = None
@@ -81,14 +82,7 @@ class Controller:
     async def _follow_worker(self) -> None:
         """Each inventory, asked for again every half minute, is also the sweep for missed work."""
         host = await self._worker.ask(wire.Describe(), wire.Description)
-
-        def publish(db: Connection) -> None:
-            for each in host.templates:
-                templates.publish(
-                    db, templates.SYSTEM, each.name, each.description, each.release, times.now()
-                )
-
-        await self._db.write(publish)
+        await self._db.write(partial(templates.publish_built_in, offered=host.templates))
         self.host, version = host, None
         while True:
             inventory = await self._worker.ask(wire.Watch(version), wire.Inventory)
@@ -155,6 +149,10 @@ class Controller:
         """Whether there was an operation."""
         try:
             claim = await self._claim(sandbox_id, host)
+        except MustPull as wanting:
+            if refusal := await self._pulls.equip(wanting.sandbox):
+                await self._claim(sandbox_id, host, Turn(refusal))
+            return True
         except MustQueue as queued:
             with self.lines.join(queued.sandbox.org_id, sandbox_id) as place:
                 await self._create_in_turn(queued.sandbox, host, place)

@@ -6,12 +6,14 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from spacebox.control import checkpoints, moves, volumes
+from spacebox.control import checkpoints, moves, templates, volumes
+from spacebox.control.builds.images import Images
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.host.settings import Settings
 from spacebox.model import ids, limits
 from spacebox.model.accounts import Caller
+from spacebox.model.builds import images
 from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import Code, SpaceError, invalid
 from spacebox.model.operations import Operation
@@ -20,9 +22,9 @@ from spacebox.model.sandboxes import Sandbox, SandboxSpec
 from spacebox.model.schedule import Lifetime
 from spacebox.model.shapes import Resources
 from spacebox.model.states import Action, State
-from spacebox.model.templates import parse_reference
+from spacebox.model.templates import Defaults
 from spacebox.model.volumes import WantedMount, refuse_writable
-from spacebox.store import idempotency, quotas, sandboxes, templates
+from spacebox.store import idempotency, layers, quotas, sandboxes
 
 
 def bounded(lifetime: Lifetime, settings: Settings) -> Lifetime:
@@ -56,6 +58,7 @@ def _from_snapshot(db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMoun
     spec = replace(
         spec,
         template=old.template,
+        image=old.image,
         runtime=shape.runtime,
         env=env,
         resources=old.resources,
@@ -65,12 +68,20 @@ def _from_snapshot(db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMoun
     return replace(sandbox, spec=spec, image=snapshot.origin.image, shape=shape, snapshot_id=snapshot.id)
 
 
-def _from_template(db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMount]) -> Sandbox:
-    spec, hook = sandbox.spec, sandbox.spec.restore_hook
+def _from_template(
+    db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMount], own_idle: bool
+) -> Sandbox:
+    spec = sandbox.spec
     mounts, runtime = volumes.claim(db, sandbox.org_id, wanted, spec.runtime)
-    if hook is None:
-        hook = templates.restore_hook(db, sandbox.org_id, parse_reference(spec.template).name)
-    return replace(sandbox, spec=replace(spec, mounts=mounts, runtime=runtime, restore_hook=hook))
+    if entry := templates.entry_of(db, sandbox.org_id, spec.template):
+        defaults = entry.defaults or Defaults()
+        spec = replace(
+            spec,
+            restore_hook=entry.restore_hook if spec.restore_hook is None else spec.restore_hook,
+            resources=spec.resources.over(defaults.resources),
+            idle=defaults.idle[0] if defaults.idle and not own_idle else spec.idle,
+        )
+    return replace(sandbox, spec=replace(spec, mounts=mounts, runtime=runtime))
 
 
 def _check_may_queue(db: Connection, org_id: str, memory_mib: int) -> None:
@@ -83,10 +94,11 @@ def _check_may_queue(db: Connection, org_id: str, memory_mib: int) -> None:
 
 
 class Creation:
-    def __init__(self, settings: Settings, sandbox_cases: Sandboxes, grants: Grants) -> None:
+    def __init__(self, settings: Settings, sandbox_cases: Sandboxes, grants: Grants, found: Images) -> None:
         self._settings = settings
         self._sandboxes = sandbox_cases
         self._grants = grants
+        self._images = found
 
     async def create(
         self,
@@ -96,18 +108,28 @@ class Creation:
         policy: Policy | None,
         mounts: Sequence[WantedMount],
         profile_headers: Sequence[str],
+        own_idle: bool,
     ) -> Operation:
+        """Without `own_idle`, the template's idle policy comes before that of the spec."""
         settings, org_id = self._settings, caller.org_id
         spec.check(settings.largest_size)
         within_bounds = replace(spec, lifetime=bounded(spec.lifetime, settings))
-        prepare = _from_snapshot if spec.template.startswith(ids.Prefix.SNAPSHOT) else _from_template
+        image_key = None if spec.image is None else self._images.key(images.parse(spec.image))
 
         def record(db: Connection, now: datetime) -> Operation:
             sandbox = Sandbox(ids.mint(ids.Prefix.SANDBOX), org_id, within_bounds, State.CREATING, now, now)
-            sandbox = prepare(db, sandbox, mounts)
+            if spec.template.startswith(ids.Prefix.SNAPSHOT):
+                sandbox = _from_snapshot(db, sandbox, mounts)
+            else:
+                sandbox = _from_template(db, sandbox, mounts, own_idle)
+                sandbox.spec.resources.check(settings.largest_size)
+            if image_key and (cached := layers.recall(db, org_id, image_key, now)):
+                sandbox = replace(sandbox, image=cached.image)
             chosen = self._grants.select_profiles(db, org_id, profile_headers)
             egress = self._grants.compose(db, org_id, sandbox.spec.template, policy, chosen)
-            size = sandbox.shape.size if sandbox.shape else spec.resources.resolve(settings.default_size)
+            size = (
+                sandbox.shape.size if sandbox.shape else sandbox.spec.resources.resolve(settings.default_size)
+            )
             if spec.lifetime.checkpoint_every:
                 refuse_writable(sandbox.spec.mounts, "checkpoint")
             if spec.queue_seconds:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from spacebox.control import changes
 from spacebox.control.worker_link import WorkerLink
 from spacebox.model import limits
-from spacebox.model.egress.events import Recorded
+from spacebox.model.egress.events import Reason, Recorded
 from spacebox.model.errors import SpaceError, not_found
 from spacebox.model.pages import Page
 from spacebox.store import egress_logs
@@ -26,6 +26,7 @@ _GATHER_SECONDS = 0.25
 _READER_SECONDS = 2
 _CALL_SECONDS = 300
 _QUIET_SECONDS = 15
+_WORTH_SAYING = set(Reason) - {Reason.UNSUPPORTED_QUERY}
 
 
 def _topic(sandbox_id: str) -> str:
@@ -102,6 +103,13 @@ class EgressEvents:
         await self._catch_up()
         found, events = await self._read(org_id, sandbox_id, allowed, after, limit + 1)
         return Page.cut(events, limit), found.dropped
+
+    async def last_denial(self, org_id: str, name: str) -> str:
+        """As a sentence to put after a failure; or empty."""
+        page, _ = await self.page(org_id, name, False, 0, limits.PAGE_ITEMS)
+        for event in (each.event for each in reversed(page.items) if each.event.reason in _WORTH_SAYING):
+            return f". The gateway refused {event.host or event.address}: {event.reason.meaning}"
+        return ""
 
     async def follow(
         self, org_id: str, sandbox_id: str, allowed: bool | None, after: int

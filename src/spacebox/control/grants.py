@@ -16,7 +16,7 @@ from spacebox.model.sandboxes import Sandbox
 from spacebox.model.templates import parse_reference
 from spacebox.store import accounts, credentials, templates
 from spacebox.store.database import Database
-from spacebox.wire.worker import Authority, Grant
+from spacebox.wire.grants import Authority, Grant
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,10 @@ class Grants:
         """With no policy, the template's; and without that, deny all."""
         if policy:
             self.check(db, org_id, policy)
-        base = policy or templates.policy(db, org_id, parse_reference(template).name) or Policy()
+        entry = (
+            templates.find(db, org_id, parse_reference(template).name) if template and not policy else None
+        )
+        base = policy or (entry and entry.network_policy) or Policy()
         if not chosen and not base.intercept:
             return Egress(base)
         settings = self._settings

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.x509.oid import NameOID
 
 from spacebox.model import times
-from spacebox.wire.worker import Authority
+from spacebox.wire.grants import Authority
 
 _NONCE_BYTES = 12
 _AUTHORITY_LIFETIME = timedelta(days=20 * 365)

@@ -31,7 +31,7 @@ _USE_PRECISION = timedelta(milliseconds=250)
 
 def owned(sandbox: Sandbox | None, org_id: str) -> Sandbox:
     """Another organization's sandbox is indistinguishable from none."""
-    if sandbox is None or sandbox.org_id != org_id:
+    if sandbox is None or sandbox.org_id != org_id or sandbox.build_id:
         raise not_found("the sandbox")
     return sandbox
 

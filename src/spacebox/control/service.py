@@ -8,6 +8,13 @@ from spacebox.control import housekeeping
 from spacebox.control.activity import Activity
 from spacebox.control.administration import Administration
 from spacebox.control.agents import Agents
+from spacebox.control.builds.builder import Builder
+from spacebox.control.builds.cases import Builds
+from spacebox.control.builds.collection import Collector
+from spacebox.control.builds.images import Images
+from spacebox.control.builds.logins import Logins
+from spacebox.control.builds.pulls import Pulls
+from spacebox.control.builds.runs import Runs
 from spacebox.control.changes import Changes
 from spacebox.control.commands import Commands
 from spacebox.control.controller import Controller
@@ -40,7 +47,7 @@ from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Operation
 from spacebox.model.shapes import RuntimeName
 from spacebox.store.database import Database
-from spacebox.wire.worker import Authority
+from spacebox.wire.grants import Authority
 
 
 class Control:
@@ -55,23 +62,30 @@ class Control:
         self._grants = grants = Grants(settings, db, sealer, authority)
         self.operations = Operations(db, self._changes)
         steps = Steps(db, worker, self._agents, self._activity, grants, self.operations)
-        self._controller = controller = Controller(settings, db, worker, self._agents, self._changes, steps)
         passwords, agents, activity, feed = Passwords(), self._agents, self._activity, self._changes
+        self.egress_events = EgressEvents(db, worker, feed)
+        self.registry_logins = Logins(db, sealer)
+        self._collector = collector = Collector(settings, db, worker)
+        images = Images(settings, self.registry_logins, self.egress_events)
+        pulls = Pulls(db, worker, collector, images, feed)
+        self._controller = controller = Controller(settings, db, worker, agents, feed, steps, pulls)
 
         self.settings = settings
         self.cursors = Cursors(master_key)
         self.identity = Identity(db, passwords)
         self.administration = Administration(db, passwords)
         self.scoped_tokens = ScopedTokens(db, feed)
-        self.templates = Templates(db, grants)
+        self.templates = Templates(settings, db, grants, collector.collect_soon)
         self.sandboxes = sandboxes = Sandboxes(db, controller, feed)
-        self.creation = Creation(settings, sandboxes, grants)
+        self.creation = Creation(settings, sandboxes, grants, images)
         self.updates = Updates(settings, db, sandboxes, grants)
         self.snapshots = Snapshots(db, sandboxes, controller)
         self.volumes = Volumes(settings, db, worker, controller)
         self.statistics = Statistics(sandboxes, worker, agents)
         self.secrets = Secrets(db, sealer, grants, controller, self.operations)
-        self.egress_events = EgressEvents(db, worker, feed)
+        runs = Runs(settings, db, controller, self.operations, agents, grants, self.egress_events)
+        self._builder = Builder(db, worker, collector, images, runs, sandboxes, activity, feed)
+        self.builds = Builds(settings, db, worker, collector, self._builder, images, grants, feed)
         self.processes = Processes(sandboxes, agents)
         self.sessions = Sessions(db, controller, feed)
         self.commands = Commands(db, sandboxes, self.sessions, agents, activity, feed)
@@ -94,6 +108,8 @@ class Control:
     async def suspend_all(self, caller: Caller) -> list[Operation]:
         """Leaves out the sandboxes that turned out to have failed or been deleted."""
         ended: dict[str, Operation] = {}
+        if caller.operator:
+            await self.builds.cancel_all()
         for _ in range(2):  # a fork that was under way has had its children by the second round
             for each in await self.sandboxes.suspend_all(caller):
                 ended[each.sandbox_id] = await self.operations.wait(each.org_id, each.id, math.inf)
@@ -113,6 +129,8 @@ class Control:
                 housekeeping.Timekeeper(self._db, self._controller, self._activity, self._agents).run()
             )
             tasks.create_task(self.egress_events.run())
+            tasks.create_task(self._builder.run())
+            tasks.create_task(self._collector.run())
             tasks.create_task(housekeeping.expire_rows(self._db))
 
     def end_streams(self) -> None:

@@ -1,80 +1,172 @@
-"""Reading templates, setting their network policy, and resolving a reference to a release."""
+"""Use cases on templates, and resolving a reference to a release."""
+
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection
 
+from spacebox.control import quotas
 from spacebox.control.grants import Grants
+from spacebox.host.settings import Settings
 from spacebox.model import limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.egress.policy import Policy
-from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found, unmet
+from spacebox.model.errors import excerpt, forbidden, invalid, not_found, unmet
 from spacebox.model.pages import Page
-from spacebox.model.templates import Release, Template, check_name, parse_reference
-from spacebox.store import templates
+from spacebox.model.quotas import Usage, whole_mib
+from spacebox.model.templates import (
+    Defaults,
+    Input,
+    Layer,
+    Release,
+    Template,
+    check_name,
+    check_tag,
+    parse_reference,
+)
+from spacebox.store import layers, templates
 from spacebox.store.database import Database
+from spacebox.store.templates import SYSTEM, Entry
+from spacebox.wire.worker import SystemTemplate
+
+BUILT_IN = ("seed",)
 
 
-def _get(db: Connection, org_id: str, name: str) -> Template:
-    if template := templates.get(db, org_id, name):
-        return template
+def _get(db: Connection, scope: str, name: str) -> Entry:
+    check_name(name)
+    if entry := templates.find(db, scope, name):
+        return entry
     raise not_found(f"the template {excerpt(name)}")
 
 
-def resolve(db: Connection, org_id: str, text: str) -> Release:
+def resolve(db: Connection, scope: str, text: str) -> Release:
     reference = parse_reference(text)
-    template = _get(db, org_id, reference.name)
-    if not template.releases:
-        raise unmet(f"the template {template.name} has no release", "template_has_no_release")
-    prefix = reference.digest_prefix or template.tags.get(reference.tag or "")
-    found = [release for release in template.releases if prefix and release.image.digest.startswith(prefix)]
-    if len(found) != 1:
-        problem = "more than one release" if found else "no release"
-        raise unmet(f"{excerpt(text)} matches {problem} of that template", "template_release_not_found")
-    return found[0]
+    entry = _get(db, scope, reference.name)
+    if len(found := templates.matching(db, entry.id, reference.tag, reference.digest_prefix)) == 1:
+        return found[0]
+    if not templates.matching(db, entry.id, None, None):
+        raise unmet(f"the template {entry.name} has no release", "template_has_no_release")
+    problem = "more than one release" if found else "no release"
+    raise unmet(f"{excerpt(text)} matches {problem} of that template", "template_release_not_found")
+
+
+def entry_of(db: Connection, org_id: str, reference: str) -> Entry | None:
+    """Of a sandbox's template, which it may lack."""
+    return templates.find(db, org_id, parse_reference(reference).name) if reference else None
+
+
+def publish_built_in(db: Connection, offered: Sequence[SystemTemplate]) -> None:
+    for each in offered:
+        entry, image = templates.obtain(db, SYSTEM, each.name, now := times.now()), each.release.image
+        templates.add_release(db, entry.id, each.release, (), now)
+        layers.note(db, Layer(image.layers[0], each.release.size_bytes))
+        if templates.put_tag(db, entry.id, "latest", image.digest, now):
+            templates.update(db, entry.id, now, description=each.description)
+
+
+def put_tags(db: Connection, entry: Entry, names: Sequence[str], release: Release) -> None:
+    """A release counts against the quota for as long as it has a tag."""
+    before, digest = templates.tags_of(db, entry.id), release.image.digest
+    if len({*before, *names}) > limits.TAGS:
+        raise unmet(f"a template has at most {limits.TAGS} tags")
+    for name in names:
+        templates.put_tag(db, entry.id, name, None, times.now())
+    if entry.scope != SYSTEM and digest not in templates.tags_of(db, entry.id).values():
+        quotas.require(db, entry.scope, Usage(template_mib=whole_mib(release.size_bytes)))
+    for name in names:
+        templates.put_tag(db, entry.id, name, digest, times.now())
+
+
+def check_policy(policy: Policy | None) -> None:
+    if policy and policy.credential_rules:
+        raise invalid("a template's policy cannot have credential rules", "network_credential_rules")
+
+
+def refuse_built_in(scope: str, name: str) -> None:
+    if scope == SYSTEM and name in BUILT_IN:
+        raise unmet(f"the releases and tags of {name} come from set-up; build on it under another name")
+
+
+def _version(name: str, version: str) -> str:
+    return f"{name}{'@' if ':' in version else ':'}{version}"
 
 
 class Templates:
-    def __init__(self, db: Database, grants: Grants) -> None:
+    def __init__(self, settings: Settings, db: Database, grants: Grants, collect: Callable[[], None]) -> None:
+        self._settings = settings
         self._db = db
         self._grants = grants
+        self._collect = collect
 
-    async def policy(self, caller: Caller, name: str) -> Policy:
-        await self.get(caller, name)
-        return await self._db.read(lambda db: templates.policy(db, caller.org_id, name)) or Policy()
-
-    async def set_policy(self, caller: Caller, name: str, policy: Policy | None) -> None:
-        """For the sandboxes that are created, or reset to it, from now on."""
-        check_name(name)
-        if policy and policy.credential_rules:
-            raise invalid("a template's policy cannot have credential rules", "network_credential_rules")
-        await self._change(caller, name, policy or Policy(), network_policy=policy)
-
-    async def restore_hook(self, caller: Caller, name: str) -> tuple[str, ...] | None:
-        await self.get(caller, name)
-        return await self._db.read(lambda db: templates.restore_hook(db, caller.org_id, name))
-
-    async def set_restore_hook(self, caller: Caller, name: str, argv: tuple[str, ...] | None) -> None:
-        """For the sandboxes that are created from now on."""
-        check_name(name)
-        if argv is not None:
-            limits.check_argv(argv)
-        await self._change(caller, name, Policy(), restore_hook=argv)
-
-    async def _change(self, caller: Caller, name: str, policy: Policy, **settings: object) -> None:
-        def record(db: Connection) -> None:
-            if (scope := templates.scope(db, caller.org_id, name)) is None:
-                raise not_found(f"the template {excerpt(name)}")
-            if scope == templates.SYSTEM and not caller.operator:
-                raise SpaceError(Code.FORBIDDEN, "only the operator can change a system template")
-            self._grants.check(db, caller.org_id, policy)
-            templates.update(db, scope, name, times.now(), **settings)
-
-        await self._db.write(record)
+    async def entry(self, caller: Caller, name: str) -> Entry:
+        return await self._db.read(lambda db: _get(db, caller.org_id, name))
 
     async def get(self, caller: Caller, name: str) -> Template:
-        check_name(name)
-        return await self._db.read(lambda db: _get(db, caller.org_id, name))
+        return await self._db.read(lambda db: templates.whole(db, _get(db, caller.org_id, name)))
 
     async def page(self, caller: Caller, after: str, limit: int) -> Page[Template]:
         return Page.cut(
             await self._db.read(lambda db: templates.page(db, caller.org_id, after, limit + 1)), limit
         )
+
+    async def release(self, caller: Caller, name: str, version: str) -> tuple[Release, tuple[Input, ...]]:
+        """`version` is a tag or a digest."""
+
+        def read(db: Connection) -> tuple[Release, tuple[Input, ...]]:
+            entry, found = _get(db, caller.org_id, name), resolve(db, caller.org_id, _version(name, version))
+            return found, templates.inputs(db, entry.id, found.image.digest)
+
+        return await self._db.read(read)
+
+    async def _change(self, caller: Caller, name: str, change: Callable[[Connection, Entry], object]) -> None:
+        def record(db: Connection) -> None:
+            if (entry := _get(db, caller.org_id, name)).scope == SYSTEM and not caller.operator:
+                raise forbidden("only the operator can change a system template")
+            change(db, entry)
+
+        await self._db.write(record)
+
+    async def _set(self, caller: Caller, name: str, policy: Policy | None, **settings: object) -> None:
+        def change(db: Connection, entry: Entry) -> None:
+            self._grants.check(db, caller.org_id, policy or Policy())
+            templates.update(db, entry.id, times.now(), **settings)
+
+        await self._change(caller, name, change)
+
+    async def set_policy(self, caller: Caller, name: str, policy: Policy | None) -> None:
+        """For the sandboxes that are created, or reset to it, from now on."""
+        check_policy(policy)
+        await self._set(caller, name, policy, network_policy=policy)
+
+    async def set_restore_hook(self, caller: Caller, name: str, argv: tuple[str, ...] | None) -> None:
+        """For the sandboxes that are created from now on."""
+        if argv is not None:
+            limits.check_argv(argv)
+        await self._set(caller, name, None, restore_hook=argv)
+
+    async def set_defaults(self, caller: Caller, name: str, defaults: Defaults) -> None:
+        defaults.resources.check(self._settings.largest_size)
+        await self._set(caller, name, None, defaults=defaults)
+
+    async def tag(self, caller: Caller, name: str, tag: str, version: str | None) -> None:
+        """With no `version`, the tag is removed."""
+        check_tag(tag)
+
+        def change(db: Connection, entry: Entry) -> None:
+            refuse_built_in(entry.scope, name)
+            if version is not None:
+                put_tags(db, entry, [tag], resolve(db, entry.scope, _version(name, version)))
+            elif not templates.put_tag(db, entry.id, tag, None, times.now()):
+                raise not_found(f"the tag {tag}")
+
+        await self._change(caller, name, change)
+        self._collect()
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        """Its sandboxes and snapshots keep their release."""
+
+        def change(db: Connection, entry: Entry) -> None:
+            refuse_built_in(entry.scope, name)
+            templates.remove(db, entry.id)
+
+        await self._change(caller, name, change)
+        self._collect()

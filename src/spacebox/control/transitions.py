@@ -32,6 +32,13 @@ class MustQueue(Exception):
         self.cause = cause
 
 
+class MustPull(Exception):
+    """The create is from an image that it does not have yet. Nothing was changed."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+
+
 @dataclass(frozen=True)
 class Claim:
     operation: Operation
@@ -41,7 +48,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Turn:
-    """A queued create's. `refusal` ends it."""
+    """Of a create that has waited. `refusal` ends it."""
 
     refusal: SpaceError | None = None
 
@@ -63,7 +70,7 @@ def _first_shape(db: Connection, sandbox: Sandbox, host: Description, settings: 
     spec = sandbox.spec
     runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
     shape = Shape(runtime, spec.resources.resolve(settings.default_size))
-    return {"image": resolve(db, sandbox.org_id, spec.template).image, "shape": shape}
+    return {"image": sandbox.image or resolve(db, sandbox.org_id, spec.template).image, "shape": shape}
 
 
 def _begin(
@@ -107,6 +114,8 @@ def claim(
     operation = operations.oldest_open(db, sandbox_id)
     if operation is None:
         return None
+    if sandbox and sandbox.state is State.CREATING and sandbox.spec.image and not (sandbox.image or turn):
+        raise MustPull(sandbox)
     queued = operation.action is Action.CREATE and sandbox and sandbox.spec.queue_seconds
     if sandbox and queued and not turn:
         raise MustQueue(sandbox, None)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from spacebox.control import templates
 from spacebox.control.creation import bounded
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import Sandboxes, owned
@@ -31,6 +32,8 @@ class Update:
     policy: tuple[Policy | None] | None = None
     """None inside stands for the template's."""
     idle: tuple[IdlePolicy | None] | None = None
+    inherits_idle: bool = False
+    """The template's comes before `idle`."""
     lifetime: dict[str, int | None] = field(default_factory=dict)
     """Fields of a Lifetime."""
 
@@ -75,7 +78,9 @@ class Updates:
             _check_cpus(sandbox, update.vcpu)
             spec = replace(spec, resources=replace(spec.resources, vcpu=update.vcpu))
         if update.idle:
-            spec, clocks = replace(spec, idle=update.idle[0]), _restarted(sandbox)
+            entry = templates.entry_of(db, sandbox.org_id, spec.template) if update.inherits_idle else None
+            (idle,) = (entry and entry.defaults and entry.defaults.idle) or update.idle
+            spec, clocks = replace(spec, idle=idle), _restarted(sandbox)
         if update.lifetime:
             spec = replace(spec, lifetime=bounded(replace(spec.lifetime, **update.lifetime), self._settings))
             if spec.lifetime.checkpoint_every:

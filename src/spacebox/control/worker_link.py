@@ -10,7 +10,7 @@ from typing import TypeVar
 from spacebox.host.files import short_path
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
-from spacebox.wire import codec, frames, gateway
+from spacebox.wire import codec, frames, gateway, layers
 from spacebox.wire import worker as wire
 from spacebox.wire.channel import Channel
 from spacebox.wire.racing import within
@@ -34,14 +34,16 @@ class WorkerLink:
         self._path = path
 
     @asynccontextmanager
-    async def _exchange(self, call: wire.Call, seconds: float) -> AsyncIterator[tuple[Channel, bytes]]:
+    async def _exchange(
+        self, call: wire.Call, seconds: float, *passing: socket.socket
+    ) -> AsyncIterator[tuple[Channel, bytes]]:
         try:
             sock = socket.socket(socket.AF_UNIX)
             with Channel(sock) as channel:
                 with short_path(self._path) as address:
                     sock.connect(address)  # a Unix socket connects at once or not at all
                 async with asyncio.timeout(seconds):
-                    await channel.send(frames.REQUEST, codec.encode(wire.Request(call)))
+                    await channel.send(frames.REQUEST, codec.encode(wire.Request(call)), *passing)
                     kind, payload = await channel.receive(wire.REPLY_BYTES)
                 if kind != frames.OK:
                     raise codec.decode(Fault, payload).error()
@@ -58,7 +60,11 @@ class WorkerLink:
         async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
             return codec.decode(wire.SnapshotReport, payload)
 
-    async def tell(self, call: wire.Order) -> None:
+    async def work_on_layers(self, call: layers.Call, reply: type[T], *passing: socket.socket) -> T:
+        async with self._exchange(call, _LIFECYCLE_SECONDS, *passing) as (_, payload):
+            return codec.decode(reply, payload)
+
+    async def tell(self, call: wire.Order | layers.Keep) -> None:
         async with self._exchange(call, _LIFECYCLE_SECONDS):
             return
 

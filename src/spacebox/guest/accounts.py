@@ -44,8 +44,18 @@ def _is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and int(text) < 2**32 - 1
 
 
+def _with_group(account: Account, group: str) -> Account:
+    known = (row[2] for row in _rows("/etc/group", 4) if row[0] == group)
+    if not _is_id(gid := next(known, "0" if group == "root" else group)):
+        raise Refusal("invalid_request", f"the sandbox has no group {group!r}")
+    return Account(account.name, account.uid, int(gid), [int(gid)], account.home)
+
+
 def find(user: str) -> Account:
-    """By name or by number. A number needs no entry, and neither does root."""
+    """By name or number, with `:group` for another group. A number needs no entry, nor does root."""
+    user, _, group = user.partition(":")
+    if group:
+        return _with_group(find(user), group)
     for name, _, uid, gid, _, home, *_ in _rows("/etc/passwd", 7):
         if user in (name, uid) and _is_id(gid):
             others = [int(row[2]) for row in _rows("/etc/group", 4) if name in row[3].split(",")]

@@ -14,6 +14,8 @@ from spacebox.wire import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from spacebox.guest.boot import Layers
     from spacebox.guest.command import Command, Json
     from spacebox.guest.groups import Groups
@@ -60,7 +62,7 @@ class Agent:
 
     def call_idle(self, request: "Json", link: Link) -> "Json":
         """Agrees if nothing can happen in the guest until the host's next call."""
-        if self.table.alive() or len(self._links) > 1:
+        if self.table.alive() or self.table.apps or len(self._links) > 1:
             raise Refusal("conflict", "the sandbox is busy")
         return {}
 
@@ -138,12 +140,31 @@ class Agent:
 
         tunnels.serve(request["port"], link)
 
-    def call_export(self, request: "Json", link: Link) -> "Json":
+    def _export(self, link: Link, left_out: "Callable[[str], bool] | None") -> "Json":
         from spacebox.guest import accounts, flows, packing, paths
 
         with paths.acting_as(accounts.ROOT):
             os.fchdir(self._layers.upper)
-            packing.pack(flows.Outflow(link), exact=True)
+            packing.pack(flows.Outflow(link), exact=True, left_out=left_out)
+        return {}
+
+    def call_export(self, request: "Json", link: Link) -> "Json":
+        return self._export(link, None)
+
+    def call_export_layer(self, request: "Json", link: Link) -> "Json":
+        from spacebox.guest import differences
+
+        return self._export(link, lambda path: differences.is_no_change(path, self._layers))
+
+    def call_start_apps(self, request: "Json", link: Link) -> "Json":
+        from spacebox.guest import apps
+
+        apps.start_all(request["apps"], self.table, self._defaults | {"env": request["env"]})
+        return {}
+
+    def call_put_script(self, request: "Json", link: Link) -> "Json":
+        with open(os.open(frames.SCRIPT, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755), "wb") as file:
+            file.write(request["text"].encode())
         return {}
 
     def call_free_memory(self, request: "Json", link: Link) -> "Json":

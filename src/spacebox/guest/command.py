@@ -34,6 +34,8 @@ class Command:
         self.deadline: float | None = None
         self.shown = {key: spec.get(key) for key in ("argv", "cwd", "user")}
         self.weight = sum(len(word) + 64 for word in spec["argv"])
+        self.of_app = "when_ended" in spec
+        self._when_ended: Callable[[], None] = spec.get("when_ended", bool)
         self.on_terminal = bool(spec.get("pty"))
         self.stdio = Stdio(spec.get("stdin", False), spec.get("pty"))
         self.group: Group | None = None
@@ -91,6 +93,7 @@ class Command:
         finally:
             self.exit = self._describe_exit(code)
             self.log.close()
+            self._when_ended()
         self.stdio.discard_the_rest()
         self.stdio.close()
         self.release()

@@ -56,6 +56,14 @@ def _same(path: str, new: os.stat_result, old: os.stat_result, layers: boot.Laye
     return True
 
 
+def is_no_change(path: str, layers: boot.Layers) -> bool:
+    """What the agent has put there for this host, and gVisor's whiteouts of what was never below."""
+    status = os.lstat(path, dir_fd=layers.upper)
+    if stat.S_ISCHR(status.st_mode) and not status.st_rdev:
+        return _status(layers.lower, path) is None
+    return boot.is_own(f"/{path}")
+
+
 def _children(names: Names, was_folder: bool, layers: boot.Layers) -> list[tuple[Names, bool, bool]]:
     """Each with whether the template has it, and whether it is gone. Last first."""
     path = "/".join(names) or "."

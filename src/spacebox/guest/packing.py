@@ -3,6 +3,7 @@
 import os
 import stat
 import tarfile
+from collections.abc import Callable
 from contextlib import suppress
 
 from spacebox.guest import paths
@@ -112,14 +113,15 @@ def check_readable() -> None:
                 os.close(open_regular(path, os.O_RDONLY | os.O_NOFOLLOW))
 
 
-def pack(out: Outflow, *, exact: bool) -> None:
+def pack(out: Outflow, *, exact: bool, left_out: Callable[[str], bool] | None = None) -> None:
     """`exact` adds all that a disk has beyond folders, files and symlinks, and keeps holes out."""
     packer = _Packer(out, exact)
     if exact:
         packer.add(".", os.stat("."))
     for path, status in paths.walk(".", "read"):
         try:
-            packer.add(path, status)
+            if not (left_out and left_out(path)):
+                packer.add(path, status)
         except FileNotFoundError:
             continue
         except OSError as error:

@@ -37,6 +37,8 @@ class Table:
         self._next_patrol: float | None = None
         self._enforcing = threading.Lock()
         self._last_process = 0.0
+        self.apps: set[str] = set()
+        """Those that are started again when they fail."""
 
     def start(self, process_id: str, spec: "Json", defaults: "Json", reader_name: str) -> Reader | None:
         """Returns the command's first reader. A second start of one id does nothing."""
@@ -134,13 +136,15 @@ class Table:
         """For how long no command has run, and for how long nothing that one started has been left."""
         with self._changed:
             now = time.time()
-            started = [command for command in self._commands.values() if not command.refusal]
+            started = [each for each in self._commands.values() if not (each.refusal or each.of_app)]
             ends = [command.exit["ended_at"] if command.exit else now for command in started]
             last = max(ends, default=0.0)
-            return now - last, 0.0 if self.alive() else now - max(last, self._last_process)
+            busy = any(not command.of_app for command, _ in self.alive())
+            return now - last, 0.0 if busy else now - max(last, self._last_process)
 
     def end_all(self, grace: float) -> None:
         """As at a shutdown: every process is asked first."""
+        self.apps.clear()
         deadline = time.monotonic() + grace
         for command, group in self.alive() if grace else ():
             for pid in group.pids():
@@ -160,7 +164,7 @@ class Table:
         with self._changed:
             self._alarm.clear()
             gone = [command for command in self._alive.values() if not command.group]
-            if gone:
+            if any(not command.of_app for command in gone):
                 self._last_process = time.time()
             # They are forgotten in the order of their ends.
             for command in sorted(gone, key=lambda command: (command.exit or {}).get("ended_at", 0)):

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,7 +48,10 @@ def make_folder(path: Path, mode: int = 0o700, owner: Owner | None = None) -> No
 
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except RecursionError:  # a tenant's layer may be that deep
+            subprocess.run(["rm", "-rf", "--one-file-system", "--", path], check=True)
     else:
         path.unlink(missing_ok=True)
 

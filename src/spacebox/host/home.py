@@ -40,6 +40,7 @@ class Home:
         self.package_sources = self.worker / "package-sources.json"
         self.certificate_key = self.worker / "server.key"
         self.layers = self.worker / "layers"
+        self.unfinished = self.worker / "unfinished"
         self.programs = self.worker / "programs"
         self.drives = self.worker / "drives"
         self.instances = self.worker / "instances"

@@ -16,6 +16,7 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 FOR_SERVING = {"nft": "nftables", "ip": "iproute2"}
+FOR_PULLING = {"skopeo": "skopeo"}
 FOR_FIRECRACKER = {"mkfs.erofs": "erofs-utils", "mkfs.ext4": "e2fsprogs"}
 FOR_BUILDING = {
     "mmdebstrap": "mmdebstrap",

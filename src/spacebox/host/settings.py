@@ -14,6 +14,7 @@ from spacebox.host import egress_values, typed_files, values
 from spacebox.host.egress_values import Parsed, Proxy
 from spacebox.host.values import Address
 from spacebox.model import limits
+from spacebox.model.builds import registries
 from spacebox.model.egress.credentials import Declared
 from spacebox.model.egress.policy import Destination
 from spacebox.model.egress.profiles import Profile
@@ -175,6 +176,20 @@ class Settings:
     debian_mirror: str | None = _setting(
         None, values.url, "The mirror that set-up fetches Debian's packages from."
     )
+    image_registries: tuple[str, ...] | None = _setting(
+        None,
+        values.several(values.checked(registries.read_place)),
+        "The only registries that images may come from, with commas. See templates.md.",
+    )
+    image_mirrors: tuple[str, ...] | None = _setting(
+        None,
+        values.several(values.checked(registries.read_mirror)),
+        "Registries to pull from in the place of others, with commas. See templates.md.",
+    )
+    max_layer_mib: int = _setting(16384, values.whole(1), "The largest layer or upload, once it is unpacked.")
+    build_cache_mib: int = _setting(
+        10240, values.whole(0), "Disk for cached steps, pulled images and releases that nothing uses."
+    )
     default_vcpu: int = _setting(1, values.whole(1, 1024), "CPUs of a sandbox that names none.")
     default_memory_mib: int = _setting(
         512, values.whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."
@@ -264,6 +279,8 @@ _LISTS = (
     "egress_private_ranges",
     "egress_refused_ranges",
     "dns_servers",
+    "image_registries",
+    "image_mirrors",
 )
 _DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
 

@@ -76,6 +76,11 @@ def several(parse: Callable[[str], str]) -> Callable[[str], tuple[str, ...]]:
     return lambda text: tuple(map(parse, re.findall(r"[^\s,]+", text)))
 
 
+def checked(check: Callable[[str], object]) -> Callable[[str], str]:
+    """For a reader that raises SpaceError, of a value that travels as its text."""
+    return lambda text: (check(text), text)[1]
+
+
 def token(text: str) -> str:
     if not re.fullmatch(r"[!-~]+", text):
         raise ValueError("printable ASCII with no space")

@@ -20,6 +20,8 @@ class Prefix(StrEnum):
     WATCH = "watch_"
     PORT = "port_"
     VOLUME = "vol_"
+    BUILD = "bld_"
+    UPLOAD = "upl_"
     REQUEST = "req_"
     NONE = ""
 

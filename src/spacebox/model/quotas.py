@@ -14,6 +14,7 @@ class Quotas:
     memory_mib: int | None = None
     snapshot_mib: int | None = None
     volume_mib: int | None = None
+    template_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Usage:
     memory_mib: int = 0
     snapshot_mib: int = 0
     volume_mib: int = 0
+    template_mib: int = 0
 
 
 _WORDS = {
@@ -29,6 +31,7 @@ _WORDS = {
     "memory_mib": "MiB of memory in running and paused sandboxes",
     "snapshot_mib": "MiB of snapshots",
     "volume_mib": "MiB of volumes",
+    "template_mib": "MiB of templates",
 }
 
 

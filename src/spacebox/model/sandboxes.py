@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from spacebox.model import limits, schedule
+from spacebox.model.builds import images
 from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import IdlePolicy
@@ -16,6 +17,7 @@ from spacebox.model.volumes import Mount
 @dataclass(frozen=True)
 class SandboxSpec:
     template: str
+    """Empty for one that is made from an image, or for a build."""
     runtime: RuntimeName | None
     name: str | None
     env: dict[str, str]
@@ -27,9 +29,13 @@ class SandboxSpec:
     restore_hook: tuple[str, ...] | None = None
     queue_seconds: int | None = None
     forked_from: str | None = None
+    image: str | None = None
 
     def check(self, largest: Size) -> None:
-        parse_reference(self.template)
+        if self.image is None:
+            parse_reference(self.template)
+        else:
+            images.parse(self.image)
         limits.check_text(self.name or "", limits.NAME_BYTES, "name")
         limits.check_sandbox_env(self.env)
         limits.check_metadata(self.metadata)
@@ -62,6 +68,8 @@ class Sandbox:
     """0 until it counts against the quotas."""
     snapshot_bytes: int = 0
     """Of its own snapshot."""
+    build_id: str | None = None
+    """It runs a step of that build, and no client can see or reach it."""
 
     @property
     def upcoming(self) -> list[schedule.Due]:

@@ -60,6 +60,9 @@ class Resources:
             if (value := getattr(self, field)) is not None:
                 limits.check_range(value, least, getattr(most, field), f"resources.{field}")
 
+    def over(self, usual: "Resources") -> "Resources":
+        return Resources(**{name: value or getattr(usual, name) for name, value in vars(self).items()})
+
     def resolve(self, default: Size) -> Size:
         return Size(
             self.vcpu or default.vcpu,

@@ -3,16 +3,17 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 
+from spacebox.model.apps import App
 from spacebox.model.errors import excerpt, invalid
+from spacebox.model.idle import IdlePolicy
+from spacebox.model.shapes import Resources
 
 _NAME = r"(?!\.\.?(?:[:@]|$))[A-Za-z0-9._-]{1,255}"
-_REFERENCE = re.compile(
-    rf"(?P<name>{_NAME})"
-    r"(?::(?P<tag>[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})|@(?P<digest>sha256:[0-9a-f]{12,64}))?"
-)
+_TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+_REFERENCE = re.compile(rf"(?P<name>{_NAME})(?::(?P<tag>{_TAG})|@(?P<digest>sha256:[0-9a-f]{{12,64}}))?")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,18 @@ def check_name(text: str) -> None:
         raise invalid(f"{excerpt(text)} is not a template name")
 
 
+def check_tag(text: str) -> None:
+    if not re.fullmatch(_TAG, text):
+        raise invalid(f"{excerpt(text)} is not a tag, which matches {_TAG}", "tag")
+
+
+@dataclass(frozen=True)
+class Layer:
+    digest: str
+    """Of its tar."""
+    size_bytes: int
+
+
 @dataclass(frozen=True)
 class Image:
     """What a release is to a guest: its layers, lowest first, and the defaults of its commands."""
@@ -46,11 +59,14 @@ class Image:
     env: dict[str, str]
     workdir: str | None = None
     sudo: bool = False
+    shell: tuple[str, ...] = ()
+    """For the RUN of a Dockerfile that builds on it."""
+    apps: tuple[App, ...] = ()
 
     @property
     def digest(self) -> str:
         # Settings at their default are left out, so that a new setting changes no existing digest.
-        content = {name: value for name, value in vars(self).items() if value}
+        content = {name: value for name, value in asdict(self).items() if value}
         return "sha256:" + hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -64,6 +80,25 @@ class Release:
 
 
 @dataclass(frozen=True)
+class Input:
+    """One thing that went into a release."""
+
+    step: str
+    digest: str | None = None
+    """Of a base, or of all the files that were copied."""
+    files: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """For a create that leaves them out."""
+
+    resources: Resources = field(default_factory=Resources)
+    idle: tuple[IdlePolicy | None] | None = None
+    """Wrapped, since None is one of its values."""
+
+
+@dataclass(frozen=True)
 class Template:
     name: str
     description: str
@@ -71,3 +106,5 @@ class Template:
     tags: dict[str, str]
     created_at: datetime
     updated_at: datetime
+    system: bool
+    defaults: Defaults

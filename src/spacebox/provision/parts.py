@@ -12,11 +12,13 @@ from spacebox.host.progress import say
 from spacebox.host.tasks import Task
 from spacebox.model.errors import unmet
 from spacebox.model.limits import MIB
+from spacebox.model.templates import Layer
 from spacebox.provision.cache import Builder, Cache, digest_of, is_whole
 from spacebox.provision.debian import Debian
 from spacebox.worker import linux
 from spacebox.worker.installed import Installed, Part, folder_of
-from spacebox.worker.unpack import BadArchive, Unpacked, unpack
+from spacebox.worker.layers.children import Refused
+from spacebox.worker.layers.unpack import unpack
 
 _LARGEST_PART = 8192 * MIB
 
@@ -52,25 +54,25 @@ class Parts:
         finally:
             files.remove(scratch)
 
-    def _unpack(self, archive: Path, scratch: Path, root: Path, expected: str | None) -> Unpacked:
+    def _unpack(self, archive: Path, scratch: Path, root: Path, expected: str | None) -> Layer:
         partial = scratch / "unpacked"
         files.make_folder(partial, 0o755)
         with archive.open("rb") as file:
             unpacked = unpack(file, partial, _LARGEST_PART)
         if expected not in (None, unpacked.digest):
-            raise BadArchive("its digest is wrong")
+            raise Refused("its digest is wrong")
         if not folder_of(root, unpacked.digest).is_dir():
             linux.sync_filesystem(partial)
             partial.rename(folder_of(root, unpacked.digest))
             files.sync(root)
         return unpacked
 
-    def from_cache(self, root: Path, name: str, recipe: str, build: Builder) -> Unpacked:
+    def from_cache(self, root: Path, name: str, recipe: str, build: Builder) -> Layer:
         archive = self._cache.obtain(name, recipe, build)
         try:
             with self._scratch() as scratch:
                 return self._unpack(archive, scratch, root, digest_of(archive))
-        except (BadArchive, FileNotFoundError) as error:
+        except (Refused, FileNotFoundError) as error:
             if is_whole(archive):
                 raise unmet(f"cannot unpack {archive} into {self.home.root}: {error}") from None
         say(f"{archive} is damaged; making it again")

@@ -5,12 +5,11 @@ from email.parser import HeaderParser
 from pathlib import Path
 
 from spacebox.host.progress import say
-from spacebox.model.templates import Image, Release
+from spacebox.model.templates import Image, Layer, Release
 from spacebox.provision.cache import recipe_of
 from spacebox.provision.debian import SUITE, Debian
 from spacebox.wire.worker import SystemTemplate
 from spacebox.worker.guest_root import BASE
-from spacebox.worker.unpack import Unpacked
 
 NAME = "seed"
 
@@ -45,7 +44,7 @@ def build(debian: Debian, archive: Path, scratch: Path) -> None:
     debian.bootstrap(options, archive, scratch)
 
 
-def describe(layer: Path, unpacked: Unpacked) -> SystemTemplate:
+def describe(layer: Path, unpacked: Layer) -> SystemTemplate:
     status = layer / "var/lib/dpkg/status"
     entries = [HeaderParser().parsestr(block) for block in status.read_text("utf-8").strip().split("\n\n")]
     release = Release(

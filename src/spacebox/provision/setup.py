@@ -116,6 +116,8 @@ def run(
         if thorough or not before.templates:
             preflight.insist(checks.of_kernel(settings))
         wanted = packages.FOR_SERVING
+        if fetch_again and packages.has("apt-get"):  # else the worker installs it for the first pull
+            wanted = wanted | packages.FOR_PULLING
         if not before.templates and not Cache(settings.cache, task.owner).find(seed.NAME, seed.RECIPE):
             wanted = wanted | packages.FOR_BUILDING
         parts.need_packages(wanted)

@@ -9,20 +9,9 @@ from pathlib import Path
 
 import spacebox
 from spacebox.model.errors import unmet
-from spacebox.worker import linux
+from spacebox.worker import confined, linux
 
-_SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/localtime", "/dev/null", "/dev/urandom")
 _MOUNTED_BY_CONTAINERS = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
-
-
-def _show(path: Path, root: Path, flags: int) -> None:
-    target = root / path.relative_to("/")
-    if path.is_dir():
-        target.mkdir(parents=True, exist_ok=True)
-    elif not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.touch()
-    linux.bind(path, target, flags)
 
 
 def _copy_package(package: Path, target: Path) -> None:
@@ -38,7 +27,12 @@ def confine(uid: int, stage: Path, writable: Sequence[Path], readable: Sequence[
     package = Path(spacebox.__file__).parent
     library = importlib.util.find_spec("uvloop")
     site = Path(library.origin).parent.parent if library and library.origin else Path(sys.prefix)
-    code = {Path(sys.prefix), Path(sys.base_prefix), site, *(Path(p) for p in _SYSTEM if os.path.exists(p))}
+    code = {
+        Path(sys.prefix),
+        Path(sys.base_prefix),
+        site,
+        *(Path(p) for p in confined.SYSTEM if os.path.exists(p)),
+    }
 
     linux.private_mounts()
     linux.unshare(linux.CLONE_NEWIPC)
@@ -47,21 +41,18 @@ def confine(uid: int, stage: Path, writable: Sequence[Path], readable: Sequence[
         _copy_package(package, stage / package.relative_to("/"))
     shown = {*code, *readable} - {Path("/")}
     for path in sorted(shown - {path for path in shown if path.parent in readable}):
-        _show(path, stage, linux.MS_RDONLY)
+        confined.show(path, stage, linux.MS_RDONLY)
     for path in _MOUNTED_BY_CONTAINERS if Path("/etc") in readable else ():
         if path.is_file() and not path.is_symlink() and not path.samefile(stage / path.relative_to("/")):
-            _show(path, stage, linux.MS_RDONLY)
+            confined.show(path, stage, linux.MS_RDONLY)
     for path in writable:
-        _show(path, stage, linux.MS_NODEV)
+        confined.show(path, stage, linux.MS_NODEV)
     (stage / "proc").mkdir()
     linux.mount("proc", stage / "proc", "proc", linux.MS_NOSUID | linux.MS_NODEV, "hidepid=2")
     linux.mount("none", stage, flags=linux.MS_REMOUNT | linux.MS_RDONLY | linux.MS_NOSUID)
     linux.pivot_to(stage)
 
-    os.setgroups([])
-    os.setresgid(uid, uid, uid)
-    os.setresuid(uid, uid, uid)
-    linux.forbid_new_privileges()
+    confined.become(uid)
     os.umask(0o077)
     for needed in (Path(os.__file__), site / "uvloop/__init__.py", package / "__init__.py"):
         if not os.access(needed, os.R_OK):

@@ -5,10 +5,19 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from spacebox.model import limits
-from spacebox.store.schema import egress_logs, idempotency_keys, logins, operations, scoped_tokens, sessions
+from spacebox.store.schema import (
+    builds,
+    egress_logs,
+    idempotency_keys,
+    logins,
+    operations,
+    scoped_tokens,
+    sessions,
+    uploads,
+)
 
 _BATCH = 1000
-_BATCH_OF_LOGS = 10  # each takes its events with it
+_BATCH_OF_LOGS = 10  # each takes its entries with it
 
 
 def sweep(db: Connection, now: datetime) -> int:
@@ -23,10 +32,12 @@ def sweep(db: Connection, now: datetime) -> int:
         (sessions, sessions.c.expires_at <= now - limits.UNFINISHED_SESSION_LIFETIME),
         (egress_logs, egress_logs.c.expires_at <= now),
         (scoped_tokens, scoped_tokens.c.expires_at <= now),
+        (uploads, uploads.c.expires_at <= now),
+        (builds, builds.c.completed_at <= now - limits.BUILD_LIFETIME),
         (logins, logins.c.expires_at <= now),
         (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
     ):
         (key,) = table.primary_key
-        batch = _BATCH_OF_LOGS if table is egress_logs else _BATCH
+        batch = _BATCH_OF_LOGS if table in (egress_logs, builds) else _BATCH
         removed += db.execute(table.delete().where(key.in_(select(key).where(expired).limit(batch)))).rowcount
     return removed

@@ -5,7 +5,8 @@ from sqlalchemy import Connection, bindparam, case, func, select
 from spacebox.model import states
 from spacebox.model.quotas import Quotas, Usage, whole_mib
 from spacebox.model.states import State
-from spacebox.store.schema import organizations, sandboxes, snapshots, volumes
+from spacebox.store.schema import organizations, releases, sandboxes, snapshots, templates, volumes
+from spacebox.store.templates import IS_TAGGED
 
 _LOCK = select(organizations.c.quotas).where(organizations.c.id == bindparam("org")).with_for_update()
 
@@ -26,4 +27,8 @@ def usage(db: Connection, org_id: str) -> Usage:
     count, memory, at_rest = db.execute(query).one()
     shared = db.scalar(select(func.sum(snapshots.c.size_bytes)).where(snapshots.c.org_id == org_id))
     disks = db.scalar(select(func.sum(volumes.c.size_mib)).where(volumes.c.org_id == org_id))
-    return Usage(count, int(memory or 0), whole_mib(int(at_rest or 0) + int(shared or 0)), int(disks or 0))
+    built = (
+        select(func.sum(releases.c.size_bytes)).join(templates).where(templates.c.scope == org_id, IS_TAGGED)
+    )
+    saved, tagged = whole_mib(int(at_rest or 0) + int(shared or 0)), whole_mib(int(db.scalar(built) or 0))
+    return Usage(count, int(memory or 0), saved, int(disks or 0), tagged)

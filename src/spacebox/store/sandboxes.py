@@ -61,7 +61,7 @@ def newest_first(
     db: Connection, org_id: str, wanted: SandboxFilter, before: tuple[datetime, str] | None, count: int
 ) -> Iterator[Sandbox]:
     column = sandboxes.c
-    query = select(sandboxes).where(column.org_id == org_id)
+    query = select(sandboxes).where(column.org_id == org_id, column.build_id.is_(None))
     if wanted.states:
         query = query.where(column.state.in_(wanted.states))
     for key, value in wanted.metadata:
@@ -79,6 +79,13 @@ def newest_first(
 
 def any_in(db: Connection, org_id: str) -> bool:
     return bool(db.scalar(select(exists().where(sandboxes.c.org_id == org_id))))
+
+
+def of_builds(db: Connection, build_id: str | None) -> dict[str, str]:
+    """Of one build or of all, each with its organization."""
+    column = sandboxes.c
+    wanted = column.build_id == build_id if build_id else column.build_id.is_not(None)
+    return dict(db.execute(select(column.id, column.org_id).where(wanted)).all())
 
 
 def ids_in(db: Connection, states: set[State]) -> list[str]:

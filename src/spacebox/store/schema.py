@@ -1,25 +1,20 @@
 """The tables as they are today. A change here needs a migration."""
 
-from datetime import UTC, datetime, timedelta
-from enum import StrEnum
-from typing import Any
-
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
-    Dialect,
     ForeignKey,
     Index,
     Integer,
     MetaData,
     Table,
     Text,
-    TypeDecorator,
     UniqueConstraint,
 )
 
 from spacebox.model.accounts import Ability, Role, Surface
+from spacebox.model.builds.requests import BuildState, Cached, Request
 from spacebox.model.commands import Exit
 from spacebox.model.egress.credentials import Provider
 from spacebox.model.egress.events import Event
@@ -32,67 +27,8 @@ from spacebox.model.sessions import Kind, Spec
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.snapshots import Origin, Retention
 from spacebox.model.states import Action, Failure, State
-from spacebox.model.templates import Image, Release
-from spacebox.wire import codec
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-
-
-class Moment(TypeDecorator[datetime]):
-    """Microseconds since 1970, which every database compares alike."""
-
-    impl = BigInteger
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
-        return None if value is None else (value - _EPOCH) // _MICROSECOND
-
-    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
-        return None if value is None else _EPOCH + value * _MICROSECOND
-
-
-class Document(TypeDecorator[Any]):
-    """A value of the model, as JSON. No query looks inside one."""
-
-    impl = Text
-    cache_ok = True
-
-    def __init__(self, kind: Any) -> None:
-        super().__init__()
-        self.kind = kind
-
-    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
-        return None if value is None else codec.encode(value).decode()
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> object:
-        return None if value is None else codec.decode(self.kind, value)
-
-
-class Word(TypeDecorator[Any]):
-    """An enum as text, so that a new member needs no migration."""
-
-    impl = Text
-    cache_ok = True
-
-    def __init__(self, kind: type[StrEnum]) -> None:
-        super().__init__()
-        self.kind = kind
-
-    def process_bind_param(self, value: object, dialect: Dialect) -> str | None:
-        return None if value is None else str(value)
-
-    def process_result_value(self, value: str | None, dialect: Dialect) -> object:
-        return None if value is None else self.kind(value)
-
-
-def _required(name: str, kind: Any) -> Column[Any]:
-    return Column(name, kind, nullable=False)
-
-
-def _owner(name: str, target: str, *, key: bool = False) -> Column[str]:
-    return Column(name, Text, ForeignKey(target, ondelete="CASCADE"), nullable=False, primary_key=key)
-
+from spacebox.model.templates import Defaults, Image, Input, Release
+from spacebox.store.columns import Document, Moment, Word, owner, required
 
 metadata = MetaData(
     naming_convention={
@@ -108,7 +44,7 @@ organizations = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("name", Text, nullable=False, unique=True),
-    _required("created_at", Moment),
+    required("created_at", Moment),
     Column("quotas", Document(Quotas), nullable=False, server_default="{}"),
 )
 
@@ -116,12 +52,12 @@ users = Table(
     "users",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("org_id", "organizations.id"),
+    owner("org_id", "organizations.id"),
     Column("email", Text, nullable=False, unique=True),
-    _required("role", Word(Role)),
-    _required("operator", Boolean),
+    required("role", Word(Role)),
+    required("operator", Boolean),
     Column("password_hash", Text),
-    _required("created_at", Moment),
+    required("created_at", Moment),
     Index(None, "org_id"),
 )
 
@@ -129,8 +65,8 @@ logins = Table(
     "logins",
     metadata,
     Column("token_hash", Text, primary_key=True),
-    _owner("user_id", "users.id"),
-    _required("expires_at", Moment),
+    owner("user_id", "users.id"),
+    required("expires_at", Moment),
     Index(None, "user_id"),
 )
 
@@ -138,14 +74,14 @@ api_keys = Table(
     "api_keys",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("org_id", "organizations.id"),
-    _owner("user_id", "users.id"),
-    _required("name", Text),
-    _required("surfaces", Document(tuple[Surface, ...])),
-    _required("operator", Boolean),
+    owner("org_id", "organizations.id"),
+    owner("user_id", "users.id"),
+    required("name", Text),
+    required("surfaces", Document(tuple[Surface, ...])),
+    required("operator", Boolean),
     Column("token_hash", Text, nullable=False, unique=True),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    required("created_at", Moment),
+    required("updated_at", Moment),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
     Index(None, "org_id"),
@@ -156,30 +92,92 @@ templates = Table(
     metadata,
     Column("id", Text, primary_key=True),
     # An organization's id, or "" for the operator's. NULL would escape the unique constraint.
-    _required("scope", Text),
-    _required("name", Text),
-    _required("description", Text),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    required("scope", Text),
+    required("name", Text),
+    required("description", Text),
+    required("created_at", Moment),
+    required("updated_at", Moment),
     Column("network_policy", Document(Policy)),
     Column("restore_hook", Document(tuple[str, ...])),
+    Column("defaults", Document(Defaults)),
     UniqueConstraint("scope", "name"),
 )
 
 releases = Table(
     "releases",
     metadata,
-    _owner("template_id", "templates.id", key=True),
+    owner("template_id", "templates.id", key=True),
     Column("digest", Text, primary_key=True),
-    _required("content", Document(Release)),
+    required("content", Document(Release)),
+    Column("inputs", Document(tuple[Input, ...])),
+    Column("size_bytes", BigInteger, nullable=False, server_default="0"),
+    Column("used_at", Moment, nullable=False, server_default="0"),  # when it was made, or last lost a tag
 )
 
 tags = Table(
     "tags",
     metadata,
-    _owner("template_id", "templates.id", key=True),
+    owner("template_id", "templates.id", key=True),
     Column("tag", Text, primary_key=True),
-    _required("digest", Text),
+    required("digest", Text),
+)
+
+layers = Table(
+    "layers", metadata, Column("digest", Text, primary_key=True), required("size_bytes", BigInteger)
+)
+
+build_cache = Table(
+    "build_cache",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    required("content", Document(Cached)),
+    required("used_at", Moment),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("id", Text, primary_key=True),
+    owner("org_id", "organizations.id"),
+    required("layer", Text),
+    required("expires_at", Moment),
+)
+
+builds = Table(
+    "builds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    owner("org_id", "organizations.id"),
+    required("name", Text),
+    required("system", Boolean),
+    required("request", Document(Request)),
+    required("state", Word(BuildState)),
+    required("attempts", Integer),
+    Column("digest", Text),
+    Column("fault", Document(Fault)),
+    required("created_at", Moment),
+    Column("completed_at", Moment),
+    Index(None, "org_id", "id"),
+    Index(None, "completed_at"),
+)
+
+build_logs = Table(
+    "build_logs",
+    metadata,
+    owner("build_id", "builds.id", key=True),
+    Column("sequence", BigInteger, primary_key=True),
+    required("text", Text),
+)
+
+registry_logins = Table(
+    "registry_logins",
+    metadata,
+    owner("org_id", "organizations.id", key=True),
+    Column("registry", Text, primary_key=True),
+    required("username", Text),
+    required("sealed", Text),
+    required("updated_at", Moment),
 )
 
 sandboxes = Table(
@@ -187,21 +185,22 @@ sandboxes = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("org_id", Text, ForeignKey("organizations.id"), nullable=False),
-    _required("spec", Document(SandboxSpec)),
-    _required("state", Word(State)),
-    _required("generation", BigInteger),
+    required("spec", Document(SandboxSpec)),
+    required("state", Word(State)),
+    required("generation", BigInteger),
     Column("image", Document(Image)),
     Column("shape", Document(Shape)),
     Column("node_id", Text),
     Column("snapshot_id", Text),
     Column("failure", Document(Failure)),
     Column("due_at", Moment),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    required("created_at", Moment),
+    required("updated_at", Moment),
     Column("egress", Document(Egress), nullable=False, server_default="{}"),
     Column("clocks", Document(Clocks)),
     Column("memory_mib", BigInteger, nullable=False, server_default="0"),
     Column("snapshot_bytes", BigInteger, nullable=False, server_default="0"),
+    Column("build_id", Text),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
     Index(None, "due_at"),
@@ -212,9 +211,9 @@ sandboxes = Table(
 labels = Table(
     "labels",
     metadata,
-    _owner("sandbox_id", "sandboxes.id", key=True),
+    owner("sandbox_id", "sandboxes.id", key=True),
     Column("key", Text, primary_key=True),
-    _required("value", Text),
+    required("value", Text),
     Index(None, "key", "value"),
 )
 
@@ -224,15 +223,15 @@ operations = Table(
     # The order of acceptance, which a clock that steps back cannot disturb.
     Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("id", Text, nullable=False, unique=True),
-    _owner("org_id", "organizations.id"),
-    _required("action", Word(Action)),
-    _required("sandbox_id", Text),  # no foreign key: an operation outlives its sandbox
-    _required("state", Word(OperationState)),
-    _required("progress", Text),
-    _required("last_event", Integer),
+    owner("org_id", "organizations.id"),
+    required("action", Word(Action)),
+    required("sandbox_id", Text),  # no foreign key: an operation outlives its sandbox
+    required("state", Word(OperationState)),
+    required("progress", Text),
+    required("last_event", Integer),
     Column("fault", Document(Fault)),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    required("created_at", Moment),
+    required("updated_at", Moment),
     Column("started_at", Moment),
     Column("completed_at", Moment),
     Column("found_state", Word(State)),
@@ -245,27 +244,27 @@ operations = Table(
 operation_events = Table(
     "operation_events",
     metadata,
-    _owner("operation_id", "operations.id", key=True),
+    owner("operation_id", "operations.id", key=True),
     Column("sequence", Integer, primary_key=True),
-    _required("type", Word(EventType)),
-    _required("message", Text),
-    _required("created_at", Moment),
+    required("type", Word(EventType)),
+    required("message", Text),
+    required("created_at", Moment),
 )
 
 sessions = Table(
     "sessions",
     metadata,
     Column("id", Text, primary_key=True),
-    _required("org_id", Text),
-    _owner("sandbox_id", "sandboxes.id"),
-    _required("spec", Document(Spec)),
-    _required("token_hash", Text),
-    _required("token_expires_at", Moment),
+    required("org_id", Text),
+    owner("sandbox_id", "sandboxes.id"),
+    required("spec", Document(Spec)),
+    required("token_hash", Text),
+    required("token_expires_at", Moment),
     Column("started_at", Moment),
     Column("exit", Document(Exit)),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
-    _required("expires_at", Moment),
+    required("created_at", Moment),
+    required("updated_at", Moment),
+    required("expires_at", Moment),
     Column("kind", Word(Kind), nullable=False, server_default="process"),
     Column("revoked_at", Moment),
     Column("reconnects", BigInteger, nullable=False, server_default="0"),
@@ -278,12 +277,12 @@ scoped_tokens = Table(
     "scoped_tokens",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("sandbox_id", "sandboxes.id"),
-    _required("abilities", Document(tuple[Ability, ...])),
+    owner("sandbox_id", "sandboxes.id"),
+    required("abilities", Document(tuple[Ability, ...])),
     Column("token_hash", Text, nullable=False, unique=True),
-    _required("issuer_hash", Text),
-    _required("created_at", Moment),
-    _required("expires_at", Moment),
+    required("issuer_hash", Text),
+    required("created_at", Moment),
+    required("expires_at", Moment),
     Index(None, "sandbox_id"),
     Index(None, "expires_at"),
 )
@@ -291,28 +290,28 @@ scoped_tokens = Table(
 exposures = Table(
     "exposures",
     metadata,
-    _owner("sandbox_id", "sandboxes.id", key=True),
+    owner("sandbox_id", "sandboxes.id", key=True),
     Column("port", Integer, primary_key=True),
-    _required("public", Boolean),
-    _required("open", Boolean),
-    _required("closings", BigInteger),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    required("public", Boolean),
+    required("open", Boolean),
+    required("closings", BigInteger),
+    required("created_at", Moment),
+    required("updated_at", Moment),
 )
 
 snapshots = Table(
     "snapshots",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("org_id", "organizations.id"),
-    _required("sandbox_id", Text),  # no foreign key: a snapshot may outlive its sandbox
+    owner("org_id", "organizations.id"),
+    required("sandbox_id", Text),  # no foreign key: a snapshot may outlive its sandbox
     Column("label", Text),
-    _required("retention", Word(Retention)),
-    _required("has_memory", Boolean),
-    _required("origin", Document(Origin)),
-    _required("ready", Boolean),
-    _required("size_bytes", BigInteger),
-    _required("created_at", Moment),
+    required("retention", Word(Retention)),
+    required("has_memory", Boolean),
+    required("origin", Document(Origin)),
+    required("ready", Boolean),
+    required("size_bytes", BigInteger),
+    required("created_at", Moment),
     Index(None, "org_id", "id"),
     Index(None, "sandbox_id", "id"),
     Index(None, "retention"),
@@ -322,22 +321,22 @@ volumes = Table(
     "volumes",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("org_id", "organizations.id"),
-    _required("name", Text),
-    _required("size_mib", BigInteger),
-    _required("runtime", Word(RuntimeName)),
-    _required("ready", Boolean),
-    _required("version", BigInteger),
-    _required("created_at", Moment),
+    owner("org_id", "organizations.id"),
+    required("name", Text),
+    required("size_mib", BigInteger),
+    required("runtime", Word(RuntimeName)),
+    required("ready", Boolean),
+    required("version", BigInteger),
+    required("created_at", Moment),
     UniqueConstraint("org_id", "name"),
 )
 
 volume_uses = Table(
     "volume_uses",
     metadata,
-    _owner("volume_id", "volumes.id", key=True),
-    _owner("sandbox_id", "sandboxes.id", key=True),
-    _required("writable", Boolean),
+    owner("volume_id", "volumes.id", key=True),
+    owner("sandbox_id", "sandboxes.id", key=True),
+    required("writable", Boolean),
     Index(None, "sandbox_id"),
 )
 
@@ -345,19 +344,19 @@ credential_references = Table(
     "credential_references",
     metadata,
     Column("id", Text, primary_key=True),
-    _owner("org_id", "organizations.id"),
-    _required("name", Text),
-    _required("provider", Word(Provider)),
-    _required("sealed", Text),
-    _required("created_at", Moment),
-    _required("updated_at", Moment),
+    owner("org_id", "organizations.id"),
+    required("name", Text),
+    required("provider", Word(Provider)),
+    required("sealed", Text),
+    required("created_at", Moment),
+    required("updated_at", Moment),
     UniqueConstraint("org_id", "name"),
 )
 
 credential_uses = Table(
     "credential_uses",
     metadata,
-    _owner("sandbox_id", "sandboxes.id", key=True),
+    owner("sandbox_id", "sandboxes.id", key=True),
     Column("reference_id", Text, primary_key=True),  # no foreign key: it may be one of config.toml's
     Index(None, "reference_id"),
 )
@@ -366,9 +365,9 @@ egress_logs = Table(
     "egress_logs",
     metadata,
     Column("sandbox_id", Text, primary_key=True),  # no foreign key: a log outlives its sandbox
-    _owner("org_id", "organizations.id"),
-    _required("last_sequence", BigInteger),
-    _required("dropped", BigInteger),
+    owner("org_id", "organizations.id"),
+    required("last_sequence", BigInteger),
+    required("dropped", BigInteger),
     Column("last_batch", Text),
     Column("expires_at", Moment),
     Index(None, "expires_at"),
@@ -377,18 +376,18 @@ egress_logs = Table(
 egress_events = Table(
     "egress_events",
     metadata,
-    _owner("sandbox_id", "egress_logs.sandbox_id", key=True),
+    owner("sandbox_id", "egress_logs.sandbox_id", key=True),
     Column("sequence", BigInteger, primary_key=True),
-    _required("allowed", Boolean),
-    _required("event", Document(Event)),
+    required("allowed", Boolean),
+    required("event", Document(Event)),
 )
 
 idempotency_keys = Table(
     "idempotency_keys",
     metadata,
     Column("id", Text, primary_key=True),  # a hash of organization, route and key
-    _required("request_hash", Text),
-    _required("resource_id", Text),
-    _required("expires_at", Moment),
+    required("request_hash", Text),
+    required("resource_id", Text),
+    required("expires_at", Moment),
     Index(None, "expires_at"),
 )

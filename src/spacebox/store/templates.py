@@ -1,13 +1,15 @@
 """Queries on templates, releases and tags."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, bindparam, exists, func, select
 
 from spacebox.model import ids
 from spacebox.model.egress.policy import Policy
-from spacebox.model.templates import Release, Template
+from spacebox.model.templates import Defaults, Input, Release, Template
+from spacebox.store.rows import every, first
 from spacebox.store.schema import releases, tags, templates
 
 SYSTEM = ""
@@ -17,71 +19,108 @@ _NAMED = (
     .where(templates.c.scope.in_((bindparam("org"), SYSTEM)), templates.c.name == bindparam("name"))
     .order_by(templates.c.scope.desc())
 )
+_TAGGED = select(tags.c.digest).where(tags.c.template_id == bindparam("id"), tags.c.tag == bindparam("tag"))
+_OF_TEMPLATE = select(releases.c.content).where(releases.c.template_id == bindparam("id"))
+_BY_TAG = _OF_TEMPLATE.where(releases.c.digest == _TAGGED.scalar_subquery())
+IS_TAGGED = exists().where(tags.c.template_id == releases.c.template_id, tags.c.digest == releases.c.digest)
 
 
-def _whole(db: Connection, row: Row[Any]) -> Template:
-    built = db.scalars(select(releases.c.content).where(releases.c.template_id == row.id))
-    newest_first = tuple(sorted(built, key=lambda release: release.built_at, reverse=True))
-    named = db.execute(select(tags.c.tag, tags.c.digest).where(tags.c.template_id == row.id))
+@dataclass(frozen=True)
+class Entry:
+    """A template without its releases."""
+
+    id: str
+    scope: str
+    name: str
+    description: str
+    created_at: datetime
+    updated_at: datetime
+    network_policy: Policy | None = None
+    restore_hook: tuple[str, ...] | None = None
+    defaults: Defaults | None = None
+
+
+def find(db: Connection, scope: str, name: str) -> Entry | None:
+    """That of the scope, or else the system's."""
+    return first(Entry, db.execute(_NAMED, {"org": scope, "name": name}))
+
+
+def tags_of(db: Connection, template_id: str) -> dict[str, str]:
+    return dict(db.execute(select(tags.c.tag, tags.c.digest).where(tags.c.template_id == template_id)).all())
+
+
+def whole(db: Connection, entry: Entry) -> Template:
+    built = db.scalars(_OF_TEMPLATE, {"id": entry.id})
     return Template(
-        row.name, row.description, newest_first, dict(named.all()), row.created_at, row.updated_at
+        entry.name,
+        entry.description,
+        tuple(sorted(built, key=lambda release: release.built_at, reverse=True)),
+        tags_of(db, entry.id),
+        entry.created_at,
+        entry.updated_at,
+        entry.scope == SYSTEM,
+        entry.defaults or Defaults(),
     )
 
 
-def _row(db: Connection, org_id: str, name: str) -> Row[Any] | None:
-    return db.execute(_NAMED, {"org": org_id, "name": name}).first()
+def matching(db: Connection, template_id: str, tag: str | None, digest_prefix: str | None) -> list[Release]:
+    if tag:
+        return list(db.scalars(_BY_TAG, {"id": template_id, "tag": tag}))
+    query = _OF_TEMPLATE.where(releases.c.digest.startswith(digest_prefix or "")).limit(2)
+    return list(db.scalars(query, {"id": template_id}))
 
 
-def get(db: Connection, org_id: str, name: str) -> Template | None:
-    row = _row(db, org_id, name)
-    return _whole(db, row) if row else None
-
-
-def scope(db: Connection, org_id: str, name: str) -> str | None:
-    row = _row(db, org_id, name)
-    return row.scope if row else None
-
-
-def policy(db: Connection, org_id: str, name: str) -> Policy | None:
-    row = _row(db, org_id, name)
-    return row.network_policy if row else None
-
-
-def update(db: Connection, scope: str, name: str, now: datetime, **settings: object) -> None:
-    query = templates.update().where(templates.c.scope == scope, templates.c.name == name)
-    db.execute(query, {**settings, "updated_at": now})
-
-
-def restore_hook(db: Connection, org_id: str, name: str) -> tuple[str, ...] | None:
-    row = _row(db, org_id, name)
-    return row.restore_hook if row else None
+def inputs(db: Connection, template_id: str, digest: str) -> tuple[Input, ...]:
+    query = select(releases.c.inputs).where(
+        releases.c.template_id == template_id, releases.c.digest == digest
+    )
+    return db.scalar(query) or ()
 
 
 def page(db: Connection, org_id: str, after: str, count: int) -> list[Template]:
-    query = select(templates).where(templates.c.scope.in_((org_id, SYSTEM)), templates.c.name > after)
-    return [_whole(db, row) for row in db.execute(query.order_by(templates.c.name).limit(count)).all()]
+    column, own = templates.c, templates.alias("own")
+    hidden = exists().where(own.c.scope == org_id, own.c.name == column.name)
+    shown = (column.scope == org_id) | ((column.scope == SYSTEM) & ~hidden)
+    query = select(templates).where(shown, column.name > after).order_by(column.name).limit(count)
+    return [whole(db, entry) for entry in every(Entry, db.execute(query))]
 
 
-def publish(db: Connection, scope: str, name: str, description: str, release: Release, now: datetime) -> None:
-    """Add the release, and move `latest` to it."""
-    template_id = db.scalar(
-        select(templates.c.id).where(templates.c.scope == scope, templates.c.name == name)
-    )
-    if template_id is None:
-        template_id = ids.mint()
-        row = {"id": template_id, "scope": scope, "name": name, "description": description}
-        db.execute(templates.insert(), row | {"created_at": now, "updated_at": now})
-    digest = release.image.digest
-    latest = (tags.c.template_id == template_id, tags.c.tag == "latest")
-    if db.scalar(select(tags.c.digest).where(*latest)) == digest:
-        return
-    if not db.scalar(
-        select(releases.c.digest).where(releases.c.template_id == template_id, releases.c.digest == digest)
-    ):
-        db.execute(releases.insert(), {"template_id": template_id, "digest": digest, "content": release})
-    db.execute(tags.delete().where(*latest))
-    db.execute(tags.insert(), {"template_id": template_id, "tag": "latest", "digest": digest})
-    db.execute(
-        templates.update().where(templates.c.id == template_id),
-        {"description": description, "updated_at": now},
-    )
+def count(db: Connection, scope: str) -> int:
+    return db.scalar(select(func.count()).where(templates.c.scope == scope)) or 0
+
+
+def obtain(db: Connection, scope: str, name: str, now: datetime) -> Entry:
+    entry = find(db, scope, name)
+    if entry is None or entry.scope != scope:
+        db.execute(templates.insert(), vars(entry := Entry(ids.mint(), scope, name, "", now, now)))
+    return entry
+
+
+def update(db: Connection, template_id: str, now: datetime, **settings: object) -> None:
+    db.execute(templates.update().where(templates.c.id == template_id), {**settings, "updated_at": now})
+
+
+def remove(db: Connection, template_id: str) -> None:
+    db.execute(templates.delete().where(templates.c.id == template_id))
+
+
+def add_release(
+    db: Connection, template_id: str, release: Release, made_of: Sequence[Input], now: datetime
+) -> None:
+    """One that is there stays as it is."""
+    key = {"template_id": template_id, "digest": release.image.digest}
+    if not db.scalar(select(releases.c.digest).filter_by(**key)):
+        row = {"content": release, "inputs": tuple(made_of), "size_bytes": release.size_bytes, "used_at": now}
+        db.execute(releases.insert(), key | row)
+
+
+def put_tag(db: Connection, template_id: str, tag: str, digest: str | None, now: datetime) -> bool:
+    """None removes it. Returns whether that was a change."""
+    if (before := db.scalar(_TAGGED, {"id": template_id, "tag": tag})) == digest:
+        return False
+    db.execute(releases.update().filter_by(template_id=template_id, digest=before), {"used_at": now})
+    db.execute(tags.delete().filter_by(template_id=template_id, tag=tag))
+    if digest:
+        db.execute(tags.insert(), {"template_id": template_id, "tag": tag, "digest": digest})
+    update(db, template_id, now)
+    return True

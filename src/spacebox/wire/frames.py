@@ -7,6 +7,8 @@ docs/architecture.md lists the calls.
 import struct
 
 VERSION = 1
+# Where a build step's program lies, which is in no layer.
+SCRIPT = "/dev/shm/spacebox-step"
 AGENT_PORT = 49900
 HOST_ADDRESS = "10.200.0.1"
 GUEST_ADDRESS = "10.200.0.2"

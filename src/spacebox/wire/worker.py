@@ -1,17 +1,17 @@
 """The calls that control makes to a worker: one connection each, and all idempotent."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from spacebox.model.egress.policy import Destination, Policy
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
 from spacebox.model.volumes import Mount
-from spacebox.wire import gateway
+from spacebox.wire import gateway, layers
+from spacebox.wire.grants import Grant
 
 REPLY_BYTES = 64 * 1024 * 1024
 WATCH_SECONDS = 30
@@ -43,28 +43,6 @@ class Inspect:
     snapshot_id: str | None = None
     """A shared one that is to be among them, if it is here."""
     call: Literal["inspect"] = "inspect"
-
-
-@dataclass(frozen=True)
-class Authority:
-    """The CA that the gateway intercepts with, in PEM."""
-
-    certificate: str
-    key: str = field(repr=False)
-
-
-@dataclass(frozen=True)
-class Grant:
-    """What a sandbox may reach. The worker passes it on, and never writes it down."""
-
-    version: int
-    policy: Policy
-    opened: tuple[Destination, ...] = ()
-    authority: Authority | None = None
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    """Values by reference."""
-    declared: dict[str, str] = field(default_factory=dict)
-    """Names by reference, of the secrets that the worker reads itself."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +83,7 @@ class Start:
     hook: tuple[str, ...] | None = None
     """Runs after a restore."""
     hook_must_succeed: bool = False
+    """And so must the apps that are required."""
     call: Literal["start"] = "start"
 
 
@@ -212,7 +191,7 @@ class Connect:
 
 Save = Suspend | Stop | Checkpoint
 Order = Start | Pause | Resume | Prune | Govern | Verify | MakeVolume | Collect
-Call = Describe | Watch | Inspect | Measure | Connect | AskGateway | Save | Order
+Call = Describe | Watch | Inspect | Measure | Connect | AskGateway | Save | Order | layers.Call
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import os
 import secrets
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import asdict
-from pathlib import Path
 
 from spacebox.wire import frames
 from spacebox.wire.channel import Channel, ready
@@ -86,9 +86,15 @@ async def bind(
     await call(instance, "bind", seconds, **arguments, sandbox_id=sandbox_id, equipment=asdict(equipment))
 
 
-async def export(instance: Instance, target: Path, most_bytes: int, seconds: float) -> None:
-    """The upper layer goes to a file that only another guest will read. A full host disk is an OSError."""
-    with target.open("xb") as file, ExitStack() as stack:
+async def export(
+    instance: Instance,
+    name: str,
+    write: Callable[[bytes], Awaitable[object]],
+    most_bytes: int,
+    seconds: float,
+) -> None:
+    """Passes on the tar of the call `name`. Only a fault of `write` is an OSError."""
+    with ExitStack() as stack:
         deadline = asyncio.get_running_loop().time() + seconds
         channel = None
         while True:
@@ -96,15 +102,25 @@ async def export(instance: Instance, target: Path, most_bytes: int, seconds: flo
                 async with asyncio.timeout_at(deadline):
                     if channel is None:
                         channel = stack.enter_context(Channel(await connect(instance)))
-                        await channel.send(frames.REQUEST, b'{"call": "export"}')
+                        await channel.send(frames.REQUEST, json.dumps({"call": name}).encode())
                     kind, data = await channel.receive(frames.DATA_BYTES)
             except OSError as error:
                 raise GuestFailed(f"its agent stopped answering ({error!r})") from None
             if kind == frames.OK:
                 return
-            if kind != frames.DATA or file.tell() + len(data) > most_bytes:
-                raise GuestFailed("its agent could not pack it, as when a path is longer than 4095 bytes")
-            await asyncio.to_thread(file.write, data)
+            if kind != frames.DATA or (most_bytes := most_bytes - len(data)) < 0:
+                raise GuestFailed(
+                    "its agent could not pack it, as when a path is longer than 4095 bytes or a file shrinks"
+                )
+            await write(data)
+
+
+async def start_apps(instance: Instance, *, all_required: bool = False) -> bool:
+    """Whether those that are required have come up."""
+    image = instance.build.image
+    apps = [asdict(app) | {"required": app.required or all_required} for app in image.apps]
+    seconds = _ANSWER_SECONDS + max(app.startup_seconds for app in image.apps)
+    return await agrees(instance, "start_apps", seconds, apps=apps, env=image.env)
 
 
 async def equip(instance: Instance, equipment: Equipment) -> None:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import secrets
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.templates import Image
 from spacebox.wire import worker as wire
 from spacebox.wire.worker import Phase
 from spacebox.worker.egress import Egress
@@ -57,6 +58,8 @@ class Custody:
         self.egress = Egress(task, self.installed, self._announce)
         self.on_resume: dict[str, Equipment] = {}
         self.bound: dict[str, Instance] = {}
+        self.starting: list[tuple[str, ...]] = []
+        """The layers of each instance that is not bound yet."""
         self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._lock_users: Counter[str] = Counter()
@@ -120,11 +123,20 @@ class Custody:
             self._spawn(_persist(guard))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
+    @contextmanager
+    def starting_on(self, image: Image) -> Iterator[None]:
+        self.starting.append(image.layers)
+        try:
+            yield
+        finally:
+            self.starting.remove(image.layers)
+
     def digests_in_use(self) -> set[str] | None:
-        """Of programs and drives; None if an unreadable snapshot might need any of them."""
+        """Of programs, drives and layers; None if an unreadable snapshot might need any of them."""
         builds = [instance.build for instance in self.bound.values()]
         builds += [snapshot.build for snapshot in self.snapshots.known.values()]
         digests = {digest for build in builds for digest in (build.programs | build.drives).values()}
+        digests = digests.union(*self.starting, *(build.image.layers for build in builds))
         digests |= {part.digest for part in self.installed.parts.values()}
         return None if self.snapshots.unreadable else digests
 

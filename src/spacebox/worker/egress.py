@@ -6,6 +6,8 @@ import socket
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
 
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
@@ -14,14 +16,13 @@ from spacebox.model.egress.policy import Destination, Kind
 from spacebox.model.egress.verdict import Rules
 from spacebox.model.errors import Code, SpaceError
 from spacebox.wire import gateway as wire
-from spacebox.wire.worker import Grant
+from spacebox.wire.grants import Grant
 from spacebox.worker import network
 from spacebox.worker.declared_secrets import DeclaredSecrets
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.gateway_link import GatewayLink
 from spacebox.worker.installed import Installed
 from spacebox.worker.package_indexes import PackageIndexes
-from spacebox.worker.records import Instance
 
 _GATEWAY_SECONDS = 30
 _RETRY_SECONDS = 0.05
@@ -30,6 +31,16 @@ _SECRET_SECONDS = 2
 
 def ranges(texts: Iterable[str] | None) -> tuple[Destination, ...]:
     return tuple(Destination(Kind.CIDR, text) for text in texts or ())
+
+
+class Enclosed(Protocol):
+    """An instance, or a program of the host that fetches for a tenant."""
+
+    @property
+    def folder(self) -> Path: ...
+
+    @property
+    def netns(self) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,11 @@ class Egress:
         self._gateways = 0
         self.indexes = PackageIndexes(task, installed)
 
-    def adopt(self, instance: Instance) -> None:
+    def adopt(self, instance: Enclosed) -> None:
         """Its connections go on under the policy that the gateway has."""
         self._in_force.setdefault(instance.folder.name, None)
 
-    def version(self, instance: Instance) -> int | None:
+    def version(self, instance: Enclosed) -> int | None:
         in_force = self._in_force.get(instance.folder.name)
         return in_force.version if in_force else None
 
@@ -87,7 +98,7 @@ class Egress:
         wanted = grant.policy.allow_packages and self._settings.egress_packages
         return await self.indexes.sources() if wanted else PackageSources()
 
-    async def _admit(self, instance: Instance, charter: wire.Charter) -> None:
+    async def _admit(self, instance: Enclosed, charter: wire.Charter) -> None:
         with ExitStack() as stack:
             listeners: list[socket.socket] = []
             try:
@@ -97,7 +108,7 @@ class Egress:
                     raise
             await self.link.admit(wire.Admit(instance.folder.name, charter), listeners)
 
-    async def govern(self, instance: Instance, sandbox_id: str, grant: Grant) -> Equipment:
+    async def govern(self, instance: Enclosed, sandbox_id: str, grant: Grant) -> Equipment:
         """Returns once the gateway has acknowledged it."""
         settings, policy = self._settings, grant.policy
         packages = await self.packages_for(grant)
@@ -106,7 +117,8 @@ class Egress:
             key: value for key, name in grant.declared.items() if (value := values[name])
         }
         opened = ranges(settings.egress_private_ranges) + grant.opened
-        rules = Rules(policy, opened, ranges(settings.egress_refused_ranges), packages.destinations)
+        refused = ranges(settings.egress_refused_ranges)
+        rules = Rules(policy, opened, refused, packages.destinations + grant.trusted)
         authority = grant.authority
         charter = wire.Charter(
             sandbox_id, rules, secrets, authority.key + authority.certificate if authority else None
@@ -130,7 +142,7 @@ class Egress:
                     await asyncio.sleep(_RETRY_SECONDS)
         raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the gateway did not take the policy: {cause}")
 
-    async def release(self, instance: Instance) -> None:
+    async def release(self, instance: Enclosed) -> None:
         if (name := instance.folder.name) in self._in_force:
             del self._in_force[name]
             with suppress(OSError):  # a dead gateway holds nothing

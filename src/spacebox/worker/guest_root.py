@@ -1,12 +1,11 @@
 """What a guest's read-only root is made of, on either runtime."""
 
 import json
-import os
 from pathlib import Path
 
 from spacebox.host import files
 from spacebox.model.limits import MIB
-from spacebox.worker import linux
+from spacebox.worker.layers import stacks
 from spacebox.worker.records import Instance
 
 BASE = "/.spacebox"
@@ -34,15 +33,7 @@ def mount(layers: list[Path], folder: Path) -> None:
         files.make_folder(Path(f"{top}{point}"), 0o1777 if point == "/tmp" else 0o755)
     empty.mkdir()
     (folder / "root").mkdir()
-    # By descriptor, as a comma or a colon in SPACE_HOME would break the options.
-    handles = [os.open(path, os.O_PATH) for path in (top, *(layers[::-1] or [empty]))]
-    try:
-        lower = ":".join(f"/proc/self/fd/{handle}" for handle in handles)
-        flags = linux.MS_RDONLY | linux.MS_NODEV | linux.MS_NOSUID
-        linux.mount("overlay", folder / "root", "overlay", flags, f"lowerdir={lower}")
-    finally:
-        for handle in handles:
-            os.close(handle)
+    stacks.mount([*(layers or [empty]), top], folder / "root")
 
 
 def boot_file(instance: Instance, *, on_linux: bool) -> bytes:

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from spacebox.wire.frames import GUEST_ADDRESS, HOST_ADDRESS
 from spacebox.wire.gateway import DNS_PORT, TCP_PORT
@@ -79,9 +80,39 @@ def create(pin: Path) -> None:
     pin.touch()
     linux.unshare(linux.CLONE_NEWNET)
     linux.mount(_OWN, pin, flags=linux.MS_BIND)
+    _configure()
+
+
+def _configure() -> None:
     # These belong to the new namespace. Refusals are not rationed, or a second look-up would hang.
     for name, value in (("ip_forward", "0"), ("icmp_ratemask", "0")):
         Path("/proc/sys/net/ipv4", name).write_text(value)
+
+
+def path_of(namespace: IO[bytes]) -> Path:
+    return Path(f"/proc/{os.getpid()}/fd/{namespace.fileno()}")
+
+
+def create_pair() -> tuple[IO[bytes], IO[bytes]]:
+    """One as an instance's, and one for a program in the guest's place. Call it on a thread of its own."""
+    with ExitStack() as stack:
+        linux.unshare(linux.CLONE_NEWNET)
+        far = stack.enter_context(open(_OWN, "rb"))
+        linux.unshare(linux.CLONE_NEWNET)
+        near = stack.enter_context(open(_OWN, "rb"))
+        _configure()
+        _ignore_ipv6()
+        link = f"link add gw0 type veth peer name eth0 netns {path_of(far)}"
+        ip(link, f"addr add {HOST_ADDRESS}/30 dev gw0", "link set gw0 up")
+        apply_rules(path_of(near))
+        with inside(path_of(far)):
+            ip(
+                f"addr add {GUEST_ADDRESS}/30 dev eth0",
+                "link set eth0 up",
+                f"route add default via {HOST_ADDRESS}",
+            )
+        stack.pop_all()
+    return near, far
 
 
 def ip(*lines: str) -> None:
@@ -92,10 +123,14 @@ def add_veth() -> None:
     ip(_VETH)
 
 
-def add_tap(owner: int) -> None:
-    # Root in a microVM can send any frame, and the rules are for IPv4 alone.
+def _ignore_ipv6() -> None:
+    """The rules are for IPv4 alone."""
     with suppress(FileNotFoundError):
         Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
+
+
+def add_tap(owner: int) -> None:
+    _ignore_ipv6()  # root in a microVM can send any frame
     # Or each sender that it forges in ARP would take an entry in a table that the whole host shares.
     Path("/proc/sys/net/ipv4/conf/all/rp_filter").write_text("1")
     ip(f"tuntap add gw0 mode tap user {owner}", _TAP)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Awaitable
 
 from spacebox.host import files
 from spacebox.host.home import Home
@@ -11,9 +12,12 @@ from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
 from spacebox.wire import codec, frames
 from spacebox.wire.channel import Channel, accepted
+from spacebox.wire.layers import Call as LayerCall
+from spacebox.wire.racing import first_of
 from spacebox.wire.worker import Done, Request
 from spacebox.worker.custody import Custody
 from spacebox.worker.installed import Installed
+from spacebox.worker.layers.service import LayerService
 from spacebox.worker.runtimes.firecracker.drives import Drives
 from spacebox.worker.service import Service
 
@@ -23,10 +27,22 @@ _IO_SECONDS = 30
 _CALL_BYTES = 4 * frames.MESSAGE_BYTES
 
 
-async def _perform(service: Service, payload: bytes) -> object:
-    """It runs to its end even if the caller has gone: half a call would leave half a sandbox."""
+async def _unless_abandoned(channel: Channel, work: Awaitable[object]) -> object:
+    results = []
+
+    async def perform() -> None:
+        results.append(await work)
+
+    await first_of(perform(), channel.hung_up())
+    return results[0] if results and results[0] else Done()
+
+
+async def _perform(service: Service, layers: LayerService, channel: Channel, payload: bytes) -> object:
+    """A call on a sandbox runs on if the caller has gone: half a call would leave half a sandbox."""
     try:
         call = codec.decode(Request, payload).call
+        if isinstance(call, LayerCall):
+            return await _unless_abandoned(channel, layers.perform(call, channel))
         return await getattr(service, call.call)(call) or Done()
     except SpaceError as error:
         return Fault.of(error)
@@ -40,12 +56,12 @@ async def _perform(service: Service, payload: bytes) -> object:
         )
 
 
-async def _answer(service: Service, sock: socket.socket) -> None:
+async def _answer(service: Service, layers: LayerService, sock: socket.socket) -> None:
     with Channel(sock) as channel:
         try:
             async with asyncio.timeout(_IO_SECONDS):
                 _, payload = await channel.receive(_CALL_BYTES)
-            result = await _perform(service, payload)
+            result = await _perform(service, layers, channel, payload)
             async with asyncio.timeout(_IO_SECONDS):
                 if isinstance(result, socket.socket):
                     with result:
@@ -74,6 +90,6 @@ async def serve(task: Task, listener: socket.socket) -> None:
         custody = Custody(task, tasks)
         await custody.adopt()
         _collect_programs(Home(task.settings.home), custody.digests_in_use())
-        service = Service(custody)
+        service, layers = Service(custody), LayerService(task, custody)
         async for sock in accepted(listener):
-            tasks.create_task(_answer(service, sock))
+            tasks.create_task(_answer(service, layers, sock))

@@ -12,6 +12,7 @@ from spacebox.model import limits
 from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire import worker as wire
+from spacebox.wire.grants import Grant
 from spacebox.wire.racing import within
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, network
@@ -99,7 +100,19 @@ class Service:
                 raise unmet(message, "restore_hook_failed")
             log.warning("%s: %s", call.sandbox_id, message)
 
+    async def _start_apps(self, instance: Instance, call: wire.Start) -> None:
+        if not await agent.start_apps(instance):
+            names = ", ".join(app.name for app in call.image.apps if app.required)
+            message = f"an app that the template requires ({names}) has ended, or was not ready in time"
+            if call.hook_must_succeed:
+                raise unmet(message, "app_not_ready")
+            log.warning("%s: %s", call.sandbox_id, message)
+
     async def start(self, call: wire.Start) -> None:
+        with self._custody.starting_on(call.image):
+            await self._start(call)
+
+    async def _start(self, call: wire.Start) -> None:
         async with self._turn(call.sandbox_id):
             if present := self._bound.get(call.sandbox_id):
                 if generation_of(present) > call.generation:
@@ -120,6 +133,8 @@ class Service:
                 self._instances.limit_cpus(instance, call.cpus or call.shape.size.vcpu)
                 equipment = await self._egress.govern(instance, call.sandbox_id, call.grant)
                 hook = partial(self._run_hook, instance, call) if restored and call.hook else None
+                if call.image.apps and not restored:
+                    hook = partial(self._start_apps, instance, call)
                 binding = Binding(call.sandbox_id, call.generation)
                 await self._instances.bind(instance, binding, call.env, equipment, hook)
             except BaseException:
@@ -130,7 +145,7 @@ class Service:
             if ended:
                 await self._instances.destroy(ended)
 
-    async def _govern(self, instance: Instance, sandbox_id: str, grant: wire.Grant) -> None:
+    async def _govern(self, instance: Instance, sandbox_id: str, grant: Grant) -> None:
         equipment = await self._egress.govern(instance, sandbox_id, grant)
         if instance.record.phase is Phase.PAUSED:
             self._custody.on_resume[sandbox_id] = equipment

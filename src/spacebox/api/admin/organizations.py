@@ -61,6 +61,7 @@ class SetQuotas(Closed):
     sandboxes: int | None = None
     memory_mib: int | None = None
     snapshot_mib: int | None = None
+    template_mib: int | None = None
     volume_mib: int | None = None
 
 

@@ -8,7 +8,7 @@ from spacebox.api.requests import Body, Items, Map
 from spacebox.control.updates import Update
 from spacebox.model import idle, limits, sandboxes, schedule, shapes
 from spacebox.model.egress.documents import read_policy
-from spacebox.model.errors import excerpt, invalid
+from spacebox.model.errors import Code, SpaceError, excerpt, invalid
 from spacebox.model.idle import IdlePolicy, Source
 from spacebox.model.states import Action
 from spacebox.model.times import whole_seconds
@@ -138,16 +138,31 @@ class _WithLifetime(Body):
         }
 
 
-class CreateSandbox(_WithLifetime):
-    template: str = Field(description="A template, or the id of a snapshot.")
+class WithIdlePolicy(Body):
+    idle_timeout: str | None = None
+    idle_action: Literal["suspend", "delete"] | None = None
+    auto_lifecycle: AutoLifecycle | None = Field(None, description="`{}` turns the idle policy off.")
+
+    @property
+    def has_idle_policy(self) -> bool:
+        return (self.idle_timeout, self.idle_action, self.auto_lifecycle) != (None, None, None)
+
+    def idle_policy(self) -> IdlePolicy | None:
+        if self.auto_lifecycle is None:
+            return idle.short_form(self.idle_timeout, self.idle_action)
+        if self.idle_timeout is not None or self.idle_action is not None:
+            raise invalid("auto_lifecycle cannot stand beside idle_timeout or idle_action", "auto_lifecycle")
+        return self.auto_lifecycle.policy()
+
+
+class CreateSandbox(_WithLifetime, WithIdlePolicy):
+    template: str | None = Field(None, description="A template, or the id of a snapshot.")
+    image: str | None = Field(None, description="In its place, an image in a registry.")
     runtime: Literal["firecracker", "fc", "cloud-hypervisor", "ch", "gvisor", "gv"] | None = None
     name: str | None = None
     env: Map[str] = {}
     metadata: Map[limits.MetadataValue] = {}
     resources: Resources | None = None
-    idle_timeout: str | None = None
-    idle_action: Literal["suspend", "delete"] | None = None
-    auto_lifecycle: AutoLifecycle | None = Field(None, description="`{}` turns the idle policy off.")
     network_policy: dict[str, Any] | None = Field(
         None, description="See docs/egress.md. Else the template's."
     )
@@ -155,23 +170,20 @@ class CreateSandbox(_WithLifetime):
     restore_hook: Items[str] | None = Field(None, description="Else the template's; `[]` is none.")
     queue_timeout: str | None = Field(None, description="How long it may wait for quota and capacity.")
 
-    def _idle_policy(self) -> IdlePolicy | None:
-        if self.auto_lifecycle is None:
-            return idle.short_form(self.idle_timeout, self.idle_action)
-        if self.idle_timeout is not None or self.idle_action is not None:
-            raise invalid("auto_lifecycle cannot stand beside idle_timeout or idle_action", "auto_lifecycle")
-        return self.auto_lifecycle.policy()
-
     def spec(self) -> sandboxes.SandboxSpec:
         patience = self.queue_timeout
+        if (self.template is None) == (self.image is None):
+            message = "template: a create takes a template, or else an image"
+            raise SpaceError(Code.INVALID_REQUEST, message, {"field": "template"}, status=422)
         return sandboxes.SandboxSpec(
-            template=self.template,
+            template=self.template or "",
+            image=self.image,
             runtime=shapes.RUNTIME_SPELLINGS[self.runtime] if self.runtime else None,
             name=self.name,
             env=self.env,
             metadata=self.metadata,
             resources=shapes.Resources(**vars(self.resources or Resources())),
-            idle=self._idle_policy(),
+            idle=self.idle_policy(),
             lifetime=schedule.Lifetime(**self._lifetime()),
             restore_hook=None if self.restore_hook is None else tuple(self.restore_hook),
             queue_seconds=None
@@ -218,6 +230,7 @@ class UpdateSandbox(_WithLifetime):
             if network
             else None,
             (lifecycle.policy.policy() if lifecycle.policy else idle.DEFAULT,) if lifecycle else None,
+            bool(lifecycle and not lifecycle.policy),
             self._lifetime(),
         )
         if update == Update():

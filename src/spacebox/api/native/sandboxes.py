@@ -79,6 +79,7 @@ class Sandbox(BaseModel):
     failure_code: str | None
     failure: Failure | None
     template: str | None
+    image: str | None
     template_digest: str | None
     runtime: str | None
     conditions: list[Condition]
@@ -134,7 +135,8 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
         state=sandbox.state,
         failure_code="runtime_failure" if sandbox.failure else None,
         failure=Failure(**vars(sandbox.failure)) if sandbox.failure else None,
-        template=spec.template,
+        template=spec.template or None,
+        image=spec.image,
         template_digest=sandbox.image.digest if sandbox.image else None,
         runtime=sandbox.shape.runtime if sandbox.shape else None,
         conditions=_conditions(sandbox),
@@ -188,14 +190,14 @@ def router(control: Control) -> APIRouter:
     async def create_sandbox(
         request: Request, key: IdempotencyKey, body: CreateSandbox, prefer: Prefer = None, _: Profiles = None
     ) -> Accepted:
-        """Create a sandbox from a template or a snapshot."""
+        """Create a sandbox from a template, a snapshot or an image."""
         policy = None if body.network_policy is None else read_policy(body.network_policy)
         mounts, headers = (
             [each.wanted() for each in body.volume_mounts or ()],
             request.headers.getlist(profiles.HEADER),
         )
         operation = await control.creation.create(
-            caller_of(request), key, body.spec(), policy, mounts, headers
+            caller_of(request), key, body.spec(), policy, mounts, headers, body.has_idle_policy
         )
         return await accepted(control, operation, prefer)
 

@@ -39,7 +39,7 @@ class Snapshot(BaseModel):
     size_bytes: int
     resources: Resources
     runtime: str
-    template: str
+    template: str | None
     template_digest: str
     failure_reason: str | None = None
     created_at: datetime
@@ -62,7 +62,7 @@ def _show(snapshot: snapshots.Snapshot) -> Snapshot:
         size_bytes=snapshot.size_bytes,
         resources=Resources(**vars(origin.shape.size)),
         runtime=origin.shape.runtime,
-        template=origin.spec.template,
+        template=origin.spec.template or None,
         template_digest=origin.image.digest,
         created_at=snapshot.created_at,
     )

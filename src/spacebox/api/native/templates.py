@@ -4,13 +4,16 @@ from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from spacebox.api.gate import caller_of
+from spacebox.api.native.sandbox_requests import AutoLifecycle
+from spacebox.api.native.template_settings import App, Defaults
 from spacebox.api.requests import WITH_BODY, Body, Items, Limit, Paging, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import templates
 from spacebox.model.egress.documents import read_policy, show_policy
+from spacebox.model.egress.policy import Policy
 from spacebox.model.shapes import RuntimeName
 
 
@@ -32,6 +35,8 @@ class Variant(BaseModel):
 class Template(BaseModel):
     name: str
     description: str
+    system: bool
+    auto_lifecycle: dict[str, Any] | None
     variants: list[Variant]
     created_at: datetime
     updated_at: datetime
@@ -42,11 +47,28 @@ class TemplatePage(BaseModel):
     next_cursor: str | None
 
 
+class Release(BaseModel):
+    reference: str
+    layers: list[str]
+    size_bytes: int
+    built_at: datetime
+    user: str
+    working_directory: str | None
+    env: dict[str, str]
+    apps: list[App]
+    inputs: list[templates.Input]
+
+
+class Tag(Body):
+    release: str = Field(description="A tag or a digest of the same template.")
+
+
 class RestoreHook(Body):
     command: Items[str] | None
 
 
 def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Template:
+    resources = vars(template.defaults.resources)
     variants = [
         Variant(
             reference=f"{template.name}@{release.image.digest}",
@@ -57,6 +79,7 @@ def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Te
             artifact_size_bytes=release.size_bytes,
             tags=sorted(tag for tag, digest in template.tags.items() if digest == release.image.digest),
             packages=release.packages,
+            resources=resources if any(resources.values()) else None,
         )
         for release in template.releases
         for runtime in runtimes
@@ -64,6 +87,8 @@ def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Te
     return Template(
         name=template.name,
         description=template.description,
+        system=template.system,
+        auto_lifecycle=AutoLifecycle.of(*idle) if (idle := template.defaults.idle) else None,
         variants=variants,
         created_at=template.created_at,
         updated_at=template.updated_at,
@@ -88,10 +113,55 @@ def router(control: Control) -> APIRouter:
         """Read a template: its releases, with their digests and package versions."""
         return _show(await control.templates.get(caller_of(request), name), control.runtimes)
 
+    @routes.delete("/{name}", operation_id="deleteTemplate", status_code=204, responses=errors(403, 404, 412))
+    async def delete_template(request: Request, name: str) -> None:
+        """Delete a template. Its sandboxes and snapshots keep their release."""
+        await control.templates.delete(caller_of(request), name)
+
+    @routes.get("/{name}/releases/{release}", operation_id="getRelease", responses=errors(404, 412))
+    async def get_release(request: Request, name: str, release: str) -> Release:
+        """Read a release, by a tag or its digest, with all that went into it."""
+        found, inputs = await control.templates.release(caller_of(request), name, release)
+        image = found.image
+        return Release(
+            reference=f"{name}@{image.digest}",
+            layers=list(image.layers),
+            size_bytes=found.size_bytes,
+            built_at=found.built_at,
+            user=image.user,
+            working_directory=image.workdir,
+            env=image.env,
+            apps=list(map(App.of, image.apps)),
+            inputs=list(inputs),
+        )
+
+    @routes.put("/{name}/tags/{tag}", operation_id="setTag", responses=errors(403, 404, 412, 429, *WITH_BODY))
+    async def set_tag(request: Request, name: str, tag: str, body: Tag) -> Template:
+        """Put a tag on a release. Sandboxes that are there stay on theirs."""
+        await control.templates.tag(caller_of(request), name, tag, body.release)
+        return await get_template(request, name)
+
+    @routes.delete(
+        "/{name}/tags/{tag}", operation_id="deleteTag", status_code=204, responses=errors(403, 404, 412)
+    )
+    async def delete_tag(request: Request, name: str, tag: str) -> None:
+        """Remove a tag. A release with none is collected in time, unless something uses it."""
+        await control.templates.tag(caller_of(request), name, tag, None)
+
+    @routes.put(
+        "/{name}/defaults", operation_id="setTemplateDefaults", responses=errors(403, 404, *WITH_BODY)
+    )
+    async def set_template_defaults(request: Request, name: str, body: Defaults) -> Template:
+        """Replace the resources and the idle policy of a create that leaves them out."""
+        await control.templates.set_defaults(caller_of(request), name, body.defaults())
+        return await get_template(request, name)
+
     @routes.get("/{name}/network-policy", operation_id="getTemplateNetworkPolicy", responses=errors(404))
     async def get_template_network_policy(request: Request, name: str) -> dict[str, Any]:
         """Read the policy of a sandbox that is created with none."""
-        return show_policy(await control.templates.policy(caller_of(request), name))
+        return show_policy(
+            (await control.templates.entry(caller_of(request), name)).network_policy or Policy()
+        )
 
     @routes.put(
         "/{name}/network-policy",
@@ -118,7 +188,7 @@ def router(control: Control) -> APIRouter:
     @routes.get("/{name}/restore-hook", operation_id="getTemplateRestoreHook", responses=errors(404))
     async def get_template_restore_hook(request: Request, name: str) -> RestoreHook:
         """Read the command that runs in its sandboxes after each restore."""
-        argv = await control.templates.restore_hook(caller_of(request), name)
+        argv = (await control.templates.entry(caller_of(request), name)).restore_hook
         return RestoreHook(command=list(argv) if argv else None)
 
     @routes.put(

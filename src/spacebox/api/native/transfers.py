@@ -21,7 +21,7 @@ from spacebox.model.errors import invalid
 
 _OCTETS, _TAR = "application/octet-stream", "application/x-tar"
 BYTES: dict[str, Any] = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
-_ARCHIVE: dict[str, Any] = {"content": {_TAR: {"schema": {"type": "string", "format": "binary"}}}}
+ARCHIVE: dict[str, Any] = {"content": {_TAR: {"schema": {"type": "string", "format": "binary"}}}}
 
 Mode = Annotated[str | None, Query(pattern="^[0-7]{1,4}$", description="In octal.")]
 
@@ -60,7 +60,7 @@ def streamed(opening: AbstractAsyncContextManager[Download], media_type: str = _
     return response
 
 
-async def _body(request: Request) -> AsyncIterator[bytes]:
+async def body_of(request: Request) -> AsyncIterator[bytes]:
     chunks = request.stream()
     while True:
         try:
@@ -108,7 +108,7 @@ def router(control: Control) -> APIRouter:
         )
         upload = files.Upload(in_query(request), size, mode=int(mode, 8) if mode else None)
         written = await cases.upload(
-            Target(*target(request, sandbox_id), user), upload, parents, _body(request)
+            Target(*target(request, sandbox_id), user), upload, parents, body_of(request)
         )
         return Written(files_written=written.files, bytes_written=written.bytes)
 
@@ -121,16 +121,16 @@ def router(control: Control) -> APIRouter:
             cases.download(Target(*target(request, sandbox_id), user), in_query(request), offset, None)
         )
 
-    @routes.put("/files/archive", operation_id="uploadDirectory", **taking(_ARCHIVE))
+    @routes.put("/files/archive", operation_id="uploadDirectory", **taking(ARCHIVE))
     async def upload_directory(
         request: Request, sandbox_id: str, path: PathQuery, user: str | None = None
     ) -> Written:
         """Unpack the body, a tar, into a directory."""
         place = Target(*target(request, sandbox_id), user)
-        written = await cases.upload_archive(place, in_query(request), _body(request))
+        written = await cases.upload_archive(place, in_query(request), body_of(request))
         return Written(files_written=written.files, bytes_written=written.bytes)
 
-    @routes.get("/files/archive", operation_id="downloadDirectory", **giving(_ARCHIVE))
+    @routes.get("/files/archive", operation_id="downloadDirectory", **giving(ARCHIVE))
     async def download_directory(
         request: Request, sandbox_id: str, path: PathQuery, user: str | None = None
     ) -> Response:

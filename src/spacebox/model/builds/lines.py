@@ -44,6 +44,10 @@ class Line:
         flags = (f"--{name}" if value is None else f"--{name}={value}" for name, value in self.flags)
         return " ".join((self.keyword, *flags, self.rest))
 
+    @property
+    def whole(self) -> str:
+        return str(self) + "".join(f"\n{each.text}{each.name}" for each in self.documents)
+
     def flag(self, name: str) -> str | None:
         return dict(self.flags).get(name)
 

@@ -12,11 +12,12 @@ from pathlib import Path
 
 from spacebox.host import files
 from spacebox.host.home import Home
-from spacebox.worker import guest_root, linux, subprocesses
+from spacebox.worker import confined, guest_root, linux, subprocesses
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.runtimes.firecracker import calls
 
 _SECONDS = 3600
+_NOBODY = 65534
 
 
 def _key(*sources: object) -> str:
@@ -29,6 +30,22 @@ def _root_key(layers: Sequence[str]) -> str:
 
 def _programs_key(installed: Installed) -> str:
     return _key(installed.digests("interpreter", "agent"))
+
+
+def _make(scratch: Path) -> Path:
+    """A tenant has chosen the files, so mkfs sees nothing else, and can write only the drive."""
+    (drive := scratch / "drive").touch(0o600)
+    os.chown(drive, _NOBODY, _NOBODY)
+    confined.lay_out(jail := scratch / "jail", "/bin", "/sbin")
+    confined.show(scratch / "root", jail, linux.MS_RDONLY | linux.MS_NODEV, "/root")
+    confined.show(drive, jail, linux.MS_NODEV, "/drive")
+    reading = [f"--{kind}=-all,+dac_override" for kind in ("inh-caps", "ambient-caps", "bounding-set")]
+    as_nobody = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", "--no-new-privs"]
+    # Not compressed: the host's page cache holds one copy, and no guest spends time on it.
+    mkfs = ["mkfs.erofs", "--quiet", "/drive", "/root"]
+    subprocesses.run(["chroot", jail, *as_nobody, *reading, *mkfs], _SECONDS, name="mkfs.erofs")
+    os.chown(drive, 0, 0)
+    return drive
 
 
 class Drives:
@@ -56,10 +73,9 @@ class Drives:
             scratch.mkdir()
             try:
                 lay_out(scratch)
-                # Not compressed: the host's page cache holds one copy, and no guest spends time on it.
-                subprocesses.run(["mkfs.erofs", "--quiet", "drive", "root"], _SECONDS, cwd=scratch)
-                return self._keep(scratch / "drive", key)
+                return self._keep(_make(scratch), key)
             finally:
+                linux.unmount(scratch / "jail")
                 linux.unmount(scratch / "root")
                 files.remove(scratch)
 
@@ -90,12 +106,14 @@ class Drives:
             calls.PROGRAMS: self._obtain(_programs_key(installed), gather),
         }
 
-    def collect(self, installed: Installed, in_use: Iterable[str]) -> None:
+    def collect(
+        self, installed: Installed, in_use: Iterable[str], stacks: Iterable[Sequence[str]] = ()
+    ) -> None:
         """Removes those that neither an instance or snapshot nor a new sandbox would need."""
         keys = {_root_key(each.release.image.layers) for each in installed.templates.values()}
-        keys |= {_root_key(()), _programs_key(installed)}
-        with files.lock(self._root):
+        keys |= {*map(_root_key, stacks), _root_key(()), _programs_key(installed)}
+        with files.lock_if_free(self._root) as held:  # else one is being made, which may take minutes
             digests = {*in_use, *filter(None, map(self._find, keys))}
-            for path in self._root.iterdir():
+            for path in self._root.iterdir() if held else ():
                 if path.name not in keys and f"sha256:{path.name}" not in digests:
                     files.remove(path)

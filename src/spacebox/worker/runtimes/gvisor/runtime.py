@@ -188,7 +188,11 @@ class Gvisor:
 
     async def keep_disk(self, instance: Instance, snapshot: Path) -> None:
         most = self.disk_to_stop(instance)
-        await agent.export(instance, snapshot / LAYER, most, _SECONDS + _deadline(most))
+        with (snapshot / LAYER).open("xb") as file:  # which only another guest will read
+            seconds = _SECONDS + _deadline(most)
+            await agent.export(
+                instance, "export", lambda data: asyncio.to_thread(file.write, data), most, seconds
+            )
         await asyncio.to_thread(self._sync_volumes, instance)
 
     async def release(self, instance: Instance) -> None:

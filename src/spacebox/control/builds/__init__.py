@@ -1,0 +1,1 @@
+"""Makes releases: from Dockerfiles, images and sandboxes."""

@@ -1,0 +1,185 @@
+"""Carries builds out, and takes up again those that a restart has broken off."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from sqlalchemy import Connection
+
+from spacebox.control import changes
+from spacebox.control.activity import Activity
+from spacebox.control.builds import images as archives
+from spacebox.control.builds import publishing
+from spacebox.control.builds.collection import Collector
+from spacebox.control.builds.dockerfiles import Stages
+from spacebox.control.builds.images import Images
+from spacebox.control.builds.logs import Log
+from spacebox.control.builds.runs import Runs
+from spacebox.control.builds.workshop import Workshop, stacked
+from spacebox.control.sandboxes import Sandboxes
+from spacebox.control.worker_link import WorkerLink
+from spacebox.model import limits, times
+from spacebox.model.builds import images
+from spacebox.model.builds.requests import Build, BuildState
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.operations import Fault
+from spacebox.model.templates import Image, Input
+from spacebox.store import builds, egress_logs, sandboxes
+from spacebox.store.database import Database
+from spacebox.wire.layers import Export
+from spacebox.wire.racing import first_of
+
+log = logging.getLogger(__name__)
+
+# A build that was under way this often when a role died may be what kills it.
+_ATTEMPTS = 3
+_RETRY_SECONDS = 1
+
+
+class Builder:
+    def __init__(
+        self,
+        db: Database,
+        worker: WorkerLink,
+        collector: Collector,
+        found: Images,
+        runs: Runs,
+        sandbox_cases: Sandboxes,
+        activity: Activity,
+        feed: changes.Changes,
+    ) -> None:
+        self._db = db
+        self._worker = worker
+        self._collector = collector
+        self._images = found
+        self._runs = runs
+        self._sandboxes = sandbox_cases
+        self._activity = activity
+        self._changes = feed
+        self._due = asyncio.Event()
+        self._busy: set[str] = set()
+        self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    def kick(self) -> None:
+        """Call it after committing a build."""
+        self._due.set()
+
+    async def settled(self) -> None:
+        """Returns once the builds that are under way now have ended."""
+        with self._changes.of(*(waiting := set(self._busy))) as changed:
+            while waiting & self._busy and not self._changes.closing:
+                await changes.wait(changed, 60)
+
+    async def _commit(self, shop: Workshop, sandbox_id: str) -> tuple[Image, list[Input]]:
+        with self._activity.stream(shop.org_id, sandbox_id):
+            sandbox = await self._sandboxes.running(shop.org_id, sandbox_id)
+            assert sandbox.image
+            base = sandbox.image
+            shop.holder.pinned.update(base.layers)
+            shop.say(f"saving the files of {sandbox_id}")
+            layer = await shop.make(Export(shop.holder.name, sandbox.id, sandbox.generation))
+        inputs = [Input(f"FROM {sandbox.spec.image or sandbox.spec.template}", base.digest)]
+        return replace(base, layers=stacked(base.layers, (layer,))), [
+            *inputs,
+            Input(f"COMMIT {sandbox_id}", layer),
+        ]
+
+    async def _image(self, shop: Workshop, build: Build, record: Log) -> tuple[Image, list[Input]]:
+        source = build.request.source
+        if source.dockerfile is not None:
+            stages = Stages(shop, build, record, self._images, self._runs)
+            return await stages.build(), stages.inputs
+        if source.sandbox_id:
+            return await self._commit(shop, source.sandbox_id)
+        if source.archive:
+            cached = await archives.from_archive(shop, source.archive, source.image)
+        else:
+            cached = await self._images.obtain(shop, images.parse(source.image or ""), anew=True)
+        return cached.image, [Input(f"FROM {source.image or 'an archive'}", cached.digest)]
+
+    async def _attempt(self, build: Build, record: Log) -> None:
+        scope, apps = publishing.scope_of(build.org_id, build.request), build.request.declarations.apps
+        with self._collector.holding() as holder:
+            shop = Workshop(self._db, self._worker, holder, build.org_id, scope, build.id, record.say)
+            image, inputs = await self._image(shop, build, record)
+            image = image if apps is None else replace(image, apps=apps)
+            packages = await publishing.packages_of(shop, image)
+            record.begin_step(f"made {build.name}@{image.digest}")
+            await record.flush()
+            await self._db.write(lambda db: publishing.publish(db, build, image, packages, inputs))
+
+    async def _insist(self, build: Build, record: Log) -> None:
+        async with self._turns.setdefault(build.org_id, asyncio.Semaphore(limits.BUILDS_AT_ONCE)):
+            for attempts in range(build.attempts + 1, _ATTEMPTS + 1):
+                running = {"state": BuildState.RUNNING, "attempts": attempts}
+                await self._db.write(lambda db: builds.update(db, build.id, **running))  # noqa: B023
+                if attempts > 1:
+                    record.say("the build was interrupted, and goes on from its last finished step")
+                    await self._runs.discard(build.id)
+                try:
+                    await self._attempt(build, record)
+                    return
+                except SpaceError as error:
+                    if not (error.code is Code.SERVICE_UNAVAILABLE and error.retryable):
+                        raise
+                    record.say(error.message)
+                await asyncio.sleep(_RETRY_SECONDS)
+                if self._changes.closing:
+                    return
+        raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the build was interrupted {_ATTEMPTS} times")
+
+    async def _until_ended(self, build_id: str) -> None:
+        with self._changes.of(build_id) as changed:
+            while (
+                build := await self._db.read(lambda db: builds.get(db, build_id))
+            ) and not build.completed_at:
+                await changes.wait(changed, 60)
+
+    async def _carry_out(self, build: Build) -> None:
+        record, fault = Log(self._db, build.id, lambda: self._changes.announce(build.id)), None
+        try:
+            await first_of(self._insist(build, record), record.keep_flushing(), self._until_ended(build.id))
+        except SpaceError as error:
+            fault = Fault.of(error)
+        except Exception:
+            log.exception("%s failed", build.id)
+            fault = Fault(Code.INTERNAL, "see the server's log", {})
+        await self._runs.discard(build.id)
+        if fault:
+            record.show_tail()
+            record.say(f"failed: {fault.message}")
+            await record.flush()
+            fault = replace(fault, details=fault.details | ({"output": record.tail} if record.tail else {}))
+
+        def end(db: Connection) -> None:
+            if fault:
+                builds.update(db, build.id, state=BuildState.FAILED, fault=fault, completed_at=times.now())
+            egress_logs.close(db, build.id, times.now())
+
+        await self._db.write(end)
+
+    async def _attend(self, build: Build) -> None:
+        try:
+            await self._carry_out(build)
+        except SpaceError as error:
+            log.warning("%s has to wait: %s", build.id, error.message)
+        finally:
+            self._busy.remove(build.id)
+            self._changes.announce(build.id)
+            self._collector.collect_soon()
+
+    async def run(self) -> None:
+        with suppress(SpaceError):
+            if await self._db.read(lambda db: sandboxes.of_builds(db, None)):
+                await self._runs.discard(None)
+        async with asyncio.TaskGroup() as tasks:
+            while not self._changes.closing:
+                with suppress(SpaceError):
+                    busy = set(self._busy)  # one that ends during the read must not be started again
+                    for build in await self._db.read(builds.all_open):
+                        if build.id not in busy:
+                            self._busy.add(build.id)
+                            tasks.create_task(self._attend(build))
+                await changes.wait(self._due, 60)

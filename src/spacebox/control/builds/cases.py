@@ -1,0 +1,209 @@
+"""Use cases on builds and uploads."""
+
+import asyncio
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from spacebox.control import changes, templates
+from spacebox.control.agents import Quota
+from spacebox.control.builds import publishing
+from spacebox.control.builds.builder import Builder
+from spacebox.control.builds.collection import Collector
+from spacebox.control.builds.images import Images
+from spacebox.control.builds.workshop import Workshop
+from spacebox.control.grants import Grants
+from spacebox.control.sandboxes import owned
+from spacebox.control.worker_link import WorkerLink
+from spacebox.host.settings import Settings
+from spacebox.model import ids, limits, times
+from spacebox.model.accounts import Caller
+from spacebox.model.builds import images
+from spacebox.model.builds.requests import Build, BuildState, LogEntry, Request
+from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
+from spacebox.model.pages import Page
+from spacebox.model.templates import check_name
+from spacebox.store import builds, egress_logs, idempotency, sandboxes
+from spacebox.store.database import Database
+from spacebox.wire.layers import Receive
+from spacebox.wire.racing import first_of
+
+_QUIET_SECONDS = 15
+_LOG_ENTRIES = 100
+
+
+def _owned(db: Connection, caller: Caller, build_id: str) -> Build:
+    build = builds.get(db, build_id)
+    if build is None or build.org_id != caller.org_id or (build.system and not caller.operator):
+        raise not_found("the build")
+    return build
+
+
+def _layer_of(db: Connection, org_id: str, upload_id: str | None) -> str | None:
+    if upload_id is None:
+        return None
+    if layer := builds.take_upload(db, org_id, ids.parse(ids.Prefix.UPLOAD, upload_id), times.now()):
+        return layer
+    raise SpaceError(Code.NOT_FOUND, "the upload was not found; one serves a single build, within an hour")
+
+
+async def _pour(body: AsyncIterator[bytes], sink: socket.socket) -> None:
+    """Ends only by an error: the worker has the last word."""
+    async for chunk in body:
+        with suppress(ConnectionError):
+            await asyncio.get_running_loop().sock_sendall(sink, chunk)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_WR)
+    await asyncio.Event().wait()
+
+
+class Builds:
+    def __init__(
+        self,
+        settings: Settings,
+        db: Database,
+        worker: WorkerLink,
+        collector: Collector,
+        builder: Builder,
+        found: Images,
+        grants: Grants,
+        feed: changes.Changes,
+    ) -> None:
+        self._settings = settings
+        self._db = db
+        self._worker = worker
+        self._collector = collector
+        self._builder = builder
+        self._images = found
+        self._grants = grants
+        self._changes = feed
+        self._uploading = Quota(limits.BUILDS_AT_ONCE, "uploads at a time")
+
+    async def upload(self, org_id: str, body: AsyncIterator[bytes]) -> str:
+        if await self._db.read(lambda db: builds.count_uploads(db, org_id, times.now())) >= limits.UPLOADS:
+            raise SpaceError(
+                Code.RATE_LIMITED, f"{limits.UPLOADS} uploads are waiting for a build", retry_after=60
+            )
+        upload_id, (sink, source) = ids.mint(ids.Prefix.UPLOAD), socket.socketpair()
+        with sink, source, self._uploading.take(org_id), self._collector.holding() as holder:
+            sink.setblocking(False)
+            shop = Workshop(self._db, self._worker, holder, org_id, org_id, upload_id)
+
+            async def receive() -> None:
+                try:
+                    layer = await shop.make(Receive(holder.name), source)
+                except SpaceError as error:
+                    refused = error.details.get("reason") == "refused"
+                    raise (
+                        invalid(f"the upload cannot be unpacked: {error.message}") if refused else error
+                    ) from None
+                expiry = times.now() + limits.UPLOAD_LIFETIME
+                await self._db.write(lambda db: builds.add_upload(db, upload_id, org_id, layer, expiry))
+
+            await first_of(receive(), _pour(body, sink))
+        return upload_id
+
+    async def start(self, caller: Caller, key_text: str, request: Request) -> Build:
+        org_id, source, declared = caller.org_id, request.source, request.declarations
+        if request.system and not caller.operator:
+            raise forbidden("only the operator can build a system template")
+        await asyncio.to_thread(request.check, self._settings.largest_size)
+        templates.check_policy(declared.policy)
+        if source.image is not None and source.archive is None:
+            self._images.route(images.parse(source.image))
+        key = idempotency.Key.of(org_id, "build", key_text, request)
+
+        def record(db: Connection) -> Build:
+            if made := idempotency.replayed(db, key, now := times.now()):
+                return _owned(db, caller, made)
+            publishing.check_name_is_free(db, publishing.scope_of(org_id, request), request.name)
+            for policy in filter(None, (request.policy, declared.policy)):
+                self._grants.check(db, org_id, policy)
+            if builds.count_open(db, org_id) >= limits.OPEN_BUILDS:
+                raise SpaceError(Code.RATE_LIMITED, f"{limits.OPEN_BUILDS} builds are open", retry_after=5)
+            if source.sandbox_id:
+                owned(sandboxes.get(db, source.sandbox_id), org_id)
+            context, archive = (_layer_of(db, org_id, each) for each in (source.context, source.archive))
+            accepted = replace(request, source=replace(source, context=context, archive=archive))
+            build = Build(
+                ids.mint(ids.Prefix.BUILD),
+                org_id,
+                request.name,
+                request.system,
+                accepted,
+                BuildState.QUEUED,
+                now,
+            )
+            builds.add(db, build)
+            egress_logs.add(db, build.id, org_id)
+            idempotency.remember(db, key, build.id, now)
+            return build
+
+        build = await self._db.write(record)
+        self._builder.kick()
+        return build
+
+    async def get(self, caller: Caller, build_id: str) -> Build:
+        return await self._db.read(lambda db: _owned(db, caller, build_id))
+
+    async def page(self, caller: Caller, name: str | None, before: str, limit: int) -> Page[Build]:
+        if name is not None:
+            check_name(name)
+        query = caller.org_id, caller.operator, name, before, limit + 1
+        return Page.cut(await self._db.read(lambda db: builds.newest_first(db, *query)), limit)
+
+    async def cancel(self, caller: Caller, build_id: str) -> Build:
+        """One that has ended stays as it is."""
+
+        def record(db: Connection) -> None:
+            builds.update(
+                db, _owned(db, caller, build_id).id, state=BuildState.CANCELED, completed_at=times.now()
+            )
+            egress_logs.close(db, build_id, times.now())
+
+        await self._db.write(record)
+        self._changes.announce(build_id)
+        return await self.get(caller, build_id)
+
+    async def cancel_all(self) -> None:
+        """Before the host goes down."""
+
+        def record(db: Connection) -> list[str]:
+            found = [build.id for build in builds.all_open(db)]
+            for build_id in found:
+                builds.update(db, build_id, state=BuildState.CANCELED, completed_at=times.now())
+            return found
+
+        self._changes.announce(*await self._db.write(record))
+        await self._builder.settled()
+
+    async def _log(
+        self, caller: Caller, build_id: str, after: int, count: int
+    ) -> tuple[Build, list[LogEntry]]:
+        return await self._db.read(
+            lambda db: (_owned(db, caller, build_id), builds.log(db, build_id, after, count))
+        )
+
+    async def log(self, caller: Caller, build_id: str, after: int, limit: int) -> Page[LogEntry]:
+        return Page.cut((await self._log(caller, build_id, after, limit + 1))[1], limit)
+
+    async def follow(
+        self, caller: Caller, build_id: str, after: int
+    ) -> AsyncGenerator[LogEntry | Build | None, None]:
+        """The build comes last, once it has ended. None means that nothing has happened for a while."""
+        with self._changes.of(build_id) as changed:
+            while not self._changes.closing:
+                build, entries = await self._log(caller, build_id, after, _LOG_ENTRIES)
+                for entry in entries:
+                    after = entry.sequence
+                    yield entry
+                if len(entries) == _LOG_ENTRIES:
+                    continue
+                if build.completed_at:
+                    yield build
+                    return
+                if not await changes.wait(changed, _QUIET_SECONDS):
+                    yield None

@@ -1,0 +1,74 @@
+"""What one build, or one pull, has to work with: the worker, the cache, and its hold on layers."""
+
+import hashlib
+import json
+import socket
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from spacebox.control.builds.collection import Holder
+from spacebox.control.worker_link import WorkerLink
+from spacebox.model import limits, times
+from spacebox.model.builds.requests import Cached
+from spacebox.model.errors import unmet
+from spacebox.model.templates import Layer
+from spacebox.store import layers
+from spacebox.store.database import Database
+from spacebox.wire import layers as wire
+
+T = TypeVar("T")
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=asdict).encode()).hexdigest()
+
+
+def stacked(stack: wire.Stack, further: wire.Stack) -> wire.Stack:
+    if len(stack := stack + further) > limits.LAYERS:
+        raise unmet(f"a release has at most {limits.LAYERS} layers; join some steps, or COPY --from a stage")
+    return stack
+
+
+@dataclass(frozen=True)
+class Workshop:
+    db: Database
+    worker: WorkerLink
+    holder: Holder
+    org_id: str
+    scope: str
+    """Whose cache and templates it uses."""
+    logged_as: str
+    say: Callable[[str], None] = lambda _: None
+
+    async def ask(self, call: wire.Call, reply: type[T], *passing: socket.socket) -> T:
+        return await self.worker.work_on_layers(call, reply, *passing)
+
+    async def take(self, layer: Layer) -> str:
+        self.holder.pinned.add(layer.digest)
+        await self.db.write(lambda db: layers.note(db, layer))
+        return layer.digest
+
+    async def make(self, call: wire.Call, *passing: socket.socket) -> str:
+        return await self.take(await self.ask(call, Layer, *passing))
+
+    async def copy(self, call: wire.Copy) -> wire.Stack:
+        layer = (await self.ask(call, wire.Copied)).layer
+        return (await self.take(layer),) if layer else ()
+
+    async def read(self, stack: wire.Stack, path: str) -> bytes | None:
+        content = await self.ask(wire.Read(stack, path), wire.Content)
+        return None if content.text is None else content.data
+
+    async def recall(self, key: str) -> Cached | None:
+        def find(db: Connection) -> Cached | None:
+            if cached := layers.recall(db, self.scope, key, times.now()):
+                self.holder.pinned.update(cached.image.layers)
+            return cached
+
+        return await self.db.write(find)
+
+    async def remember(self, key: str, cached: Cached) -> None:
+        await self.db.write(lambda db: layers.remember(db, self.scope, key, cached, times.now()))

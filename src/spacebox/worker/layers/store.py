@@ -1,0 +1,108 @@
+"""The layers on this host. A folder under its final name is whole and on disk, and never changes."""
+
+import asyncio
+import json
+import secrets
+import socket
+import subprocess
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from spacebox.host import files
+from spacebox.host.home import Home
+from spacebox.host.settings import Settings
+from spacebox.model import limits
+from spacebox.model.errors import unmet
+from spacebox.model.limits import MIB
+from spacebox.model.templates import Layer
+from spacebox.worker import linux, subprocesses
+from spacebox.worker.installed import folder_of
+from spacebox.worker.layers import children, unpack
+
+
+def _discard(folder: Path) -> None:
+    """A tenant's tree may be deeper than Python can descend."""
+    subprocesses.run(["rm", "-rf", "--one-file-system", "--", folder], limits.FETCH_SECONDS)
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._home = Home(settings.home)
+        self._held: dict[str, set[str]] = {}
+        self._busy: set[Path] = set()
+        files.make_folder(self._home.unfinished)
+
+    def folders(self, stack: Collection[str]) -> list[Path]:
+        found = [folder_of(self._home.layers, digest) for digest in stack]
+        if lost := [folder for folder in found if not folder.is_dir()]:
+            raise unmet(f"the layer sha256:{lost[0].name} is gone from this host", "layer_lost")
+        return found
+
+    @asynccontextmanager
+    async def scratch(self) -> AsyncIterator[Path]:
+        folder = self._home.unfinished / secrets.token_hex(8)
+        self._busy.add(folder)
+        try:
+            folder.mkdir(0o700)
+            yield folder
+        finally:
+            try:
+                await asyncio.to_thread(_discard, folder)
+            finally:
+                self._busy.remove(folder)
+
+    async def unpack(self, holder: str, source: children.Stream = subprocess.DEVNULL, **job: object) -> Layer:
+        settings = self._settings
+        job |= {"most_bytes": settings.max_layer_mib * MIB, "spared_bytes": settings.min_free_disk_mib * MIB}
+        async with self.scratch() as scratch:
+            files.make_folder(partial := scratch / "layer", 0o755)
+            answer = await children.run(
+                unpack.__name__, job | {"target": partial}, limits.FETCH_SECONDS, source
+            )
+            layer = Layer(**json.loads(answer))
+            self._held.setdefault(holder, set()).add(layer.digest)
+            final = folder_of(self._home.layers, layer.digest)
+            if not final.is_dir():
+                await asyncio.to_thread(linux.sync_filesystem, partial)
+            if not final.is_dir():
+                partial.rename(final)
+            await asyncio.to_thread(files.sync, self._home.layers)
+            return layer
+
+    async def unpack_from(self, holder: str, produce: Callable[[socket.socket], Awaitable[object]]) -> Layer:
+        """`produce` writes a tar. Whichever side fails first gives the cause."""
+        writing, reading = socket.socketpair()
+        writing.setblocking(False)
+        with writing, reading:
+            unpacking = asyncio.create_task(self.unpack(holder, reading.fileno()))
+            producing = asyncio.ensure_future(produce(writing))
+            try:
+                await asyncio.wait([unpacking, producing], return_when=asyncio.FIRST_COMPLETED)
+                if not unpacking.done():
+                    producing.result()
+                    writing.shutdown(socket.SHUT_WR)
+                return await unpacking
+            finally:
+                unpacking.cancel()
+                producing.cancel()
+                await asyncio.gather(unpacking, producing, return_exceptions=True)
+
+    def release(self, era: str, done: Collection[str]) -> None:
+        self._held = {name: held for name, held in self._held.items() if name.startswith(era)}
+        for name in done:
+            self._held.pop(name, None)
+
+    def keep_only(self, needed: set[str]) -> None:
+        """It does not wait, so no layer can be taken up again and then go. `sweep` frees the disk."""
+        needed = needed.union(*self._held.values())
+        for folder in list(self._home.layers.iterdir()):
+            if f"sha256:{folder.name}" not in needed:
+                folder.rename(self._home.unfinished / secrets.token_hex(8))
+
+    async def sweep(self) -> None:
+        if litter := set(self._home.unfinished.iterdir()) - self._busy:
+            await asyncio.to_thread(files.sync, self._home.layers)
+        for folder in litter:
+            await asyncio.to_thread(_discard, folder)
