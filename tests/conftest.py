@@ -87,7 +87,8 @@ def shared_server(shared_servers, host_settings):
 
 @pytest.fixture
 def server(shared_server):
-    return shared_server(runtime_fallback="gvisor")
+    """As by default, most of its sandboxes come from a base snapshot."""
+    return shared_server(runtime_fallback="gvisor", base_snapshots_mib=None)
 
 
 @pytest.fixture

@@ -108,6 +108,10 @@ class Box:
     def state(self):
         return self.read()["state"]
 
+    @property
+    def start_path(self):
+        return self.read()["start"]["path"]
+
     def submit(self, action, **body):
         if action == "delete":
             return self.api.delete(self.path, headers=key())

@@ -49,6 +49,8 @@ class Server:
             "listen": "127.0.0.1:0",
             "data_plane_listen": "127.0.0.1:0",
             "console_password": PASSWORD,
+            "base_snapshots_mib": 0,
+            "pool_slots": 0,
         }
         self.settings |= {"home": self.home.root, "cache": FACTS["cache"], **settings}
         self.variables = dict(variables)
@@ -196,10 +198,38 @@ class Server:
     def await_collection(self):
         until(lambda: not any(self.home.snapshots.glob("*")), 5)
 
+    def pools(self):
+        return self.operator.get("/admin/api/v1/pools").json()
+
+    def size_pool(self, template, slots, **shape):
+        return self.operator.put("/admin/api/v1/pools", json={"template": template, "slots": slots, **shape})
+
+    def await_pool(self, ready, **fields):
+        """One with those fields, that many slots, and a base snapshot."""
+        wanted = (fields | {"ready": ready, "wanted": ready}).items()
+        return until(lambda: [p for p in self.pools() if wanted <= p.items() and p["base_snapshot_bytes"]])[0]
+
+    def slots(self):
+        found = filter(None, map(Instance.load, self.home.instances.iterdir()))
+        return [each for each in found if each.record.binding is None]
+
+    def stop_warming(self):
+        """Slots end with the server. Without any, a base snapshot may still be in the making."""
+        if any(pool["wanted"] for pool in self.pools()):
+            self.stop()
+        with suppress(AssertionError):
+            until(lambda: not self.leftovers() and not self._lacks_a_base())
+
+    def _lacks_a_base(self):
+        pools = self.pools() if self.process.poll() is None else []
+        return any(p["misses"] > 1 and not (p["base_snapshot_bytes"] or p["problem"]) for p in pools)
+
     def check_clean(self):
         if self.process and self.process.poll() is None:
             with suppress(AssertionError):
                 self.await_collection()
+            if self.settings["base_snapshots_mib"] != 0:
+                self.stop_warming()
         assert self.leftovers() == []
         assert "Traceback" not in (log := self.log.read_text() if self.log.exists() else ""), log
 

@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 import spacebox
 from spacebox.api import openapi
-from spacebox.api.admin import auth, organizations
+from spacebox.api.admin import auth, organizations, pools
 from spacebox.api.gate import Gate
 from spacebox.api.native import (
     builds,
@@ -68,6 +68,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         builds,
         auth,
         organizations,
+        pools,
     ):
         app.router.routes += module.router(control).routes
 

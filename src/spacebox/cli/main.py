@@ -16,6 +16,7 @@ from spacebox.cli import (
     keys,
     login,
     policies,
+    pools,
     ports,
     processes,
     registries,
@@ -40,7 +41,7 @@ def root() -> None:
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
-    *(templates.template, registries.registry),
+    *(templates.template, registries.registry, pools.pool),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
 ):
     root.add_command(command)

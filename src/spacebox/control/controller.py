@@ -9,6 +9,7 @@ from spacebox.control import inventories, templates, transitions
 from spacebox.control.agents import Agents
 from spacebox.control.builds.pulls import Pulls
 from spacebox.control.changes import Changes
+from spacebox.control.pools import Pools
 from spacebox.control.queueing import Lines, Place
 from spacebox.control.steps import Steps
 from spacebox.control.transitions import Claim, MustPull, MustQueue, Turn
@@ -40,6 +41,7 @@ class Controller:
         changes: Changes,
         steps: Steps,
         pulls: Pulls,
+        pools: Pools,
     ) -> None:
         self._settings = settings
         self._db = db
@@ -48,6 +50,7 @@ class Controller:
         self._changes = changes
         self._steps = steps
         self._pulls = pulls
+        self._pools = pools
         self._litter = asyncio.Event()
         self.lines = Lines(changes)
         self._tasks: asyncio.TaskGroup | None = None
@@ -83,6 +86,7 @@ class Controller:
         """Each inventory, asked for again every half minute, is also the sweep for missed work."""
         host = await self._worker.ask(wire.Describe(), wire.Description)
         await self._db.write(partial(templates.publish_built_in, offered=host.templates))
+        await self._pools.follow(host)
         self.host, version = host, None
         while True:
             inventory = await self._worker.ask(wire.Watch(version), wire.Inventory)

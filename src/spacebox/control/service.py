@@ -27,6 +27,7 @@ from spacebox.control.identity import Identity
 from spacebox.control.keys import Sealer
 from spacebox.control.operations import Operations
 from spacebox.control.passwords import Passwords
+from spacebox.control.pools import Pools
 from spacebox.control.ports import Ports
 from spacebox.control.processes import Processes
 from spacebox.control.sandboxes import Sandboxes
@@ -61,14 +62,15 @@ class Control:
         sealer = Sealer(master_key)
         self._grants = grants = Grants(settings, db, sealer, authority)
         self.operations = Operations(db, self._changes)
-        steps = Steps(db, worker, self._agents, self._activity, grants, self.operations)
+        self.pools = pools = Pools(settings, db, worker)
+        steps = Steps(db, worker, self._agents, self._activity, grants, self.operations, pools)
         passwords, agents, activity, feed = Passwords(), self._agents, self._activity, self._changes
         self.egress_events = EgressEvents(db, worker, feed)
         self.registry_logins = Logins(db, sealer)
-        self._collector = collector = Collector(settings, db, worker)
+        self._collector = collector = Collector(settings, db, worker, pools)
         images = Images(settings, self.registry_logins, self.egress_events)
         pulls = Pulls(db, worker, collector, images, feed)
-        self._controller = controller = Controller(settings, db, worker, agents, feed, steps, pulls)
+        self._controller = controller = Controller(settings, db, worker, agents, feed, steps, pulls, pools)
 
         self.settings = settings
         self.cursors = Cursors(master_key)
@@ -131,6 +133,7 @@ class Control:
             tasks.create_task(self.egress_events.run())
             tasks.create_task(self._builder.run())
             tasks.create_task(self._collector.run())
+            tasks.create_task(self.pools.run())
             tasks.create_task(housekeeping.expire_rows(self._db))
 
     def end_streams(self) -> None:

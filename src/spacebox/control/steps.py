@@ -9,10 +9,12 @@ from spacebox.control.activity import Activity
 from spacebox.control.agents import Agents
 from spacebox.control.grants import Grants
 from spacebox.control.operations import Operations
+from spacebox.control.pools import Pools
 from spacebox.control.worker_link import WorkerAway, WorkerLink
-from spacebox.model import states
+from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import OPEN, Operation
+from spacebox.model.pools import Started
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, State
 from spacebox.store import snapshots
@@ -34,7 +36,9 @@ class Steps:
         activity: Activity,
         grants: Grants,
         waits: Operations,
+        pools: Pools,
     ) -> None:
+        self._pools = pools
         self._db = db
         self._worker = worker
         self._agents = agents
@@ -46,10 +50,10 @@ class Steps:
         grant = await self._grants.of(sandbox)
         await self._worker.tell(wire.Govern(sandbox.id, sandbox.generation, grant, _cpus(sandbox)))
 
-    async def _start(self, operation: Operation, sandbox: Sandbox) -> None:
+    async def _start(self, operation: Operation, sandbox: Sandbox) -> Started:
         assert sandbox.shape and sandbox.image
-        spec = sandbox.spec
-        await self._worker.tell(
+        spec, asked = sandbox.spec, times.now()
+        started = await self._worker.start(
             wire.Start(
                 sandbox.id,
                 sandbox.generation,
@@ -63,8 +67,12 @@ class Steps:
                 mounts=spec.mounts,
                 hook=spec.restore_hook,
                 hook_must_succeed=operation.action is Action.CREATE,
+                realm=self._pools.realm_of(sandbox),
             )
         )
+        waited, total = (1000 * (end - operation.created_at).total_seconds() for end in (asked, times.now()))
+        phases = {"queue": round(waited, 2), **started.milliseconds, "total": round(total, 2)}
+        return Started(started.path, phases)
 
     async def _checkpoint(self, operation: Operation, sandbox: Sandbox) -> Operation:
         assert sandbox.shape
@@ -86,13 +94,13 @@ class Steps:
         for sandbox_id in await self._db.write(partial(checkpoints.end_fork, operation=operation)):
             kick(sandbox_id)
 
-    async def _move(self, operation: Operation, sandbox: Sandbox) -> wire.SnapshotReport | None:
+    async def _move(self, operation: Operation, sandbox: Sandbox) -> wire.SnapshotReport | Started | None:
         target, snapshot_id = (sandbox.id, sandbox.generation), checkpoints.snapshot_of(operation)
         if sandbox.state in (State.PAUSING, State.SUSPENDING, State.STOPPING):
             await self._activity.starts_settled(sandbox.id)
         match sandbox.state:
             case State.STARTING | State.RESTORING:
-                await self._start(operation, sandbox)
+                return await self._start(operation, sandbox)
             case State.PAUSING:
                 await self._worker.tell(wire.Pause(*target))
             case State.RESUMING:
@@ -124,12 +132,12 @@ class Steps:
             await self._worker.tell(wire.Verify(str(operation.arguments.snapshot_id)))
             await self._db.write(partial(checkpoints.rewind, operation=operation))
             return True
-        saved = None
+        report = None
         if operation.action is Action.UPDATE:
             await self.govern(sandbox)
         else:
-            saved = await self._move(operation, sandbox)
-        await self._db.write(partial(transitions.complete, operation=operation, saved=saved))
+            report = await self._move(operation, sandbox)
+        await self._db.write(partial(transitions.complete, operation=operation, report=report))
         if states.LEADS_TO.get(sandbox.state) in (*states.SAVED, State.DELETED):
             self._agents.hang_up(sandbox.id)
         return sandbox.state in (State.STARTING, State.RESTORING) and operation.action is not Action.CREATE

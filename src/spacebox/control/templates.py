@@ -146,6 +146,7 @@ class Templates:
     async def set_defaults(self, caller: Caller, name: str, defaults: Defaults) -> None:
         defaults.resources.check(self._settings.largest_size)
         await self._set(caller, name, None, defaults=defaults)
+        self._collect()
 
     async def tag(self, caller: Caller, name: str, tag: str, version: str | None) -> None:
         """With no `version`, the tag is removed."""

@@ -12,6 +12,7 @@ from spacebox.host.settings import Settings
 from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError, not_found, unmet
 from spacebox.model.operations import EventType, Fault, Operation
+from spacebox.model.pools import Started
 from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.shapes import Shape, choose_runtime
@@ -145,8 +146,10 @@ def claim(
     return Claim(operations.advance(db, operation, EventType.COMPLETED, "nothing to do", now), None)
 
 
-def complete(db: Connection, operation: Operation, saved: SnapshotReport | None = None) -> None:
+def complete(db: Connection, operation: Operation, report: SnapshotReport | Started | None = None) -> None:
     """One step of it. Short of its goal, the operation stays open and is claimed again."""
+    saved = report if isinstance(report, SnapshotReport) else None
+    started = {"started": report} if isinstance(report, Started) else {}
     now, sandbox = times.now(), sandboxes.lock(db, operation.sandbox_id)
     reached = (
         states.LEADS_TO.get(sandbox.state) if sandbox and operation.action is not Action.UPDATE else None
@@ -158,7 +161,9 @@ def complete(db: Connection, operation: Operation, saved: SnapshotReport | None 
     elif sandbox and reached:
         # One that is woken only to be stopped keeps its snapshot until it has the next.
         passing = operation.action in _ENDING and reached is State.RUNNING
-        move(db, sandbox, reached, now, **({} if passing else _resting_on(saved)))
+        move(db, sandbox, reached, now, **({} if passing else _resting_on(saved)), **started)
+    if isinstance(report, Started):
+        operations.note(db, operation, replace(operation.outcome, started=report))
     if saved and reached is State.STOPPED:
         operations.note(db, operation, replace(operation.outcome, disk_kept=saved.has_disk))
     if states.GOAL.get(operation.action) in (None, reached):

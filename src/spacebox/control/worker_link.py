@@ -10,7 +10,8 @@ from typing import TypeVar
 from spacebox.host.files import short_path
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
-from spacebox.wire import codec, frames, gateway, layers
+from spacebox.model.pools import Started
+from spacebox.wire import codec, frames, gateway, layers, pools
 from spacebox.wire import worker as wire
 from spacebox.wire.channel import Channel
 from spacebox.wire.racing import within
@@ -55,6 +56,14 @@ class WorkerLink:
         seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect) else _QUICK_SECONDS
         async with self._exchange(call, seconds) as (_, payload):
             return codec.decode(reply, payload)
+
+    async def start(self, call: wire.Start) -> Started:
+        async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
+            return codec.decode(Started, payload)
+
+    async def warm(self, call: pools.Warm) -> pools.PoolReports:
+        async with self._exchange(call, _QUICK_SECONDS) as (_, payload):
+            return codec.decode(pools.PoolReports, payload)
 
     async def save(self, call: wire.Save) -> wire.SnapshotReport:
         async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):

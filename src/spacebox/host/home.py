@@ -45,6 +45,7 @@ class Home:
         self.drives = self.worker / "drives"
         self.instances = self.worker / "instances"
         self.snapshots = self.worker / "snapshots"
+        self.bases = self.worker / "bases"
         self.volumes = self.worker / "volumes"
         self.trials = self.worker / "trials"
         self.bench = root / "bench"

@@ -190,6 +190,14 @@ class Settings:
     build_cache_mib: int = _setting(
         10240, values.whole(0), "Disk for cached steps, pulled images and releases that nothing uses."
     )
+    base_snapshots_mib: int = _setting(
+        4096, values.whole(0), "Disk for base snapshots. 0 turns them off, and the pools with them."
+    )
+    pool_slots: int = _setting(
+        8,
+        values.whole(0, limits.POOL_SLOTS),
+        "Warm instances that the pools share which follow demand. The operator's own come on top.",
+    )
     default_vcpu: int = _setting(1, values.whole(1, 1024), "CPUs of a sandbox that names none.")
     default_memory_mib: int = _setting(
         512, values.whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."

@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.pools import Started
 from spacebox.model.snapshots import Retention
 from spacebox.model.states import Action, State
 
@@ -80,6 +81,7 @@ class Outcome:
     snapshot_id: str | None = None
     children: tuple[Child, ...] = ()
     disk_kept: bool | None = None
+    started: Started | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from spacebox.model.builds import images
 from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import IdlePolicy
+from spacebox.model.pools import Started
 from spacebox.model.shapes import Resources, RuntimeName, Shape, Size
 from spacebox.model.states import Failure, State, not_running
 from spacebox.model.templates import Image, parse_reference
@@ -70,6 +71,8 @@ class Sandbox:
     """Of its own snapshot."""
     build_id: str | None = None
     """It runs a step of that build, and no client can see or reach it."""
+    started: Started | None = None
+    """How it got its last instance."""
 
     @property
     def upcoming(self) -> list[schedule.Due]:

@@ -11,6 +11,7 @@ from spacebox.host.tasks import Task
 from spacebox.provision.cache import Cache
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
+from spacebox.worker.records import Instance
 
 
 def paths(task: Task) -> list[Path]:
@@ -21,7 +22,16 @@ def paths(task: Task) -> list[Path]:
 
 
 def sandbox_count(home: Home) -> int:
-    return sum(1 for folder in (home.instances, home.snapshots) for _ in folder.glob("*"))
+    instances = filter(None, map(Instance.load, home.instances.glob("*")))
+    return sum(bool(each.record.binding) for each in instances) + len(list(home.snapshots.glob("*")))
+
+
+async def destroy_unbound(settings: Settings) -> None:
+    """The slots of the pools. No worker may be running."""
+    instances = Instances(settings, Home(settings.home).instances, Installed())
+    for instance in await instances.find_all():
+        if instance.record.binding is None:
+            await instances.destroy(instance)
 
 
 def destroy_instances(settings: Settings) -> None:

@@ -22,6 +22,7 @@ from spacebox.host.tasks import Task
 from spacebox.host.values import Address
 from spacebox.model.errors import unmet
 from spacebox.provision import setup
+from spacebox.provision.uninstall import destroy_unbound
 from spacebox.roles import process, provisions
 from spacebox.roles.leases import Leases
 from spacebox.wire.channel import ready
@@ -123,6 +124,7 @@ class _Supervisor:
         private = replace(task, settings=settings, proxies={})
         bare = replace(private, client_variables={}, secret_variables={})
         outward = replace(bare, settings=replace(settings, upstream_proxy=task.settings.upstream_proxy))
+        keeps_warm = task.arguments.get("keeps_warm", not self._temporary)
         roles = (
             _Role(
                 "control",
@@ -134,7 +136,7 @@ class _Supervisor:
                 ready=report,
                 tls=self._tls,
             ),
-            _Role("worker", private, [calls.fileno()], listener=calls.fileno()),
+            _Role("worker", private, [calls.fileno()], listener=calls.fileno(), keeps_warm=keeps_warm),
             _Role(
                 "gateway",
                 outward,
@@ -170,6 +172,7 @@ class _Supervisor:
             home.server_socket.unlink(missing_ok=True)
             for role in roles:
                 await role.stop()
+            await destroy_unbound(task.settings)
             home.worker_socket.unlink(missing_ok=True)
             home.gateway_socket.unlink(missing_ok=True)
             # The end of the process closes these, and so tells their holders that all is over.

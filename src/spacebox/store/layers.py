@@ -24,7 +24,7 @@ class Stored:
 class CacheEntry:
     scope: str
     key: str
-    layers: tuple[str, ...]
+    image: Image
     used_at: datetime
 
 
@@ -66,7 +66,7 @@ def drop_cache(db: Connection, scope: str) -> None:
 
 def cache_entries(db: Connection) -> list[CacheEntry]:
     rows = db.execute(select(build_cache))
-    return [CacheEntry(row.scope, row.key, row.content.image.layers, row.used_at) for row in rows]
+    return [CacheEntry(row.scope, row.key, row.content.image, row.used_at) for row in rows]
 
 
 def all_releases(db: Connection) -> list[Stored]:

@@ -20,6 +20,7 @@ from spacebox.model.egress.credentials import Provider
 from spacebox.model.egress.events import Event
 from spacebox.model.egress.policy import Egress, Policy
 from spacebox.model.operations import Arguments, EventType, Fault, OperationState, Outcome
+from spacebox.model.pools import Started
 from spacebox.model.quotas import Quotas
 from spacebox.model.sandboxes import SandboxSpec
 from spacebox.model.schedule import Clocks
@@ -170,6 +171,15 @@ build_logs = Table(
     required("text", Text),
 )
 
+pools = Table(
+    "pools",
+    metadata,
+    owner("template_id", "templates.id", key=True),
+    Column("reference", Text, primary_key=True),
+    Column("shape", Document(Shape), primary_key=True),
+    required("slots", BigInteger),
+)
+
 registry_logins = Table(
     "registry_logins",
     metadata,
@@ -201,6 +211,7 @@ sandboxes = Table(
     Column("memory_mib", BigInteger, nullable=False, server_default="0"),
     Column("snapshot_bytes", BigInteger, nullable=False, server_default="0"),
     Column("build_id", Text),
+    Column("started", Document(Started)),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
     Index(None, "due_at"),

@@ -137,6 +137,8 @@ class Keep:
     layers: tuple[str, ...]
     stacks: tuple[Stack, ...]
     """Of the releases, whose drives stay."""
+    images: tuple[str, ...]
+    """The digests of all that a sandbox can still be made from."""
     era: str
     """What the name of each holder starts with, unless it belonged to an earlier control."""
     done: tuple[str, ...]

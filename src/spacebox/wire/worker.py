@@ -10,7 +10,7 @@ from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
 from spacebox.model.volumes import Mount
-from spacebox.wire import gateway, layers
+from spacebox.wire import gateway, layers, pools
 from spacebox.wire.grants import Grant
 
 REPLY_BYTES = 64 * 1024 * 1024
@@ -66,7 +66,7 @@ class AskGateway:
 
 @dataclass(frozen=True)
 class Start:
-    """Boot an instance, or restore one from the snapshot, and bind it to the sandbox."""
+    """Boot an instance, or restore one from the snapshot, and bind it. Answered with Started."""
 
     sandbox_id: str
     generation: int
@@ -84,6 +84,8 @@ class Start:
     """Runs after a restore."""
     hook_must_succeed: bool = False
     """And so must the apps that are required."""
+    realm: str | None = None
+    """Of the pool and the base snapshot that may serve it."""
     call: Literal["start"] = "start"
 
 
@@ -190,8 +192,20 @@ class Connect:
 
 
 Save = Suspend | Stop | Checkpoint
-Order = Start | Pause | Resume | Prune | Govern | Verify | MakeVolume | Collect
-Call = Describe | Watch | Inspect | Measure | Connect | AskGateway | Save | Order | layers.Call
+Order = Pause | Resume | Prune | Govern | Verify | MakeVolume | Collect
+Call = (
+    Describe
+    | Watch
+    | Inspect
+    | Measure
+    | Connect
+    | AskGateway
+    | Start
+    | Save
+    | Order
+    | pools.Warm
+    | layers.Call
+)
 
 
 @dataclass(frozen=True)

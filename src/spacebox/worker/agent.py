@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 
@@ -121,6 +121,11 @@ async def start_apps(instance: Instance, *, all_required: bool = False) -> bool:
     apps = [asdict(app) | {"required": app.required or all_required} for app in image.apps]
     seconds = _ANSWER_SECONDS + max(app.startup_seconds for app in image.apps)
     return await agrees(instance, "start_apps", seconds, apps=apps, env=image.env)
+
+
+async def run_hook(instance: Instance, name: str, argv: Sequence[str], seconds: int) -> bool:
+    hook = {"id": f"{name}_{instance.folder.name}", "argv": argv, "timeout": seconds}
+    return await agrees(instance, "run_hook", 2 * seconds, **hook)
 
 
 async def equip(instance: Instance, equipment: Equipment) -> None:

@@ -16,13 +16,16 @@ def _meminfo(name: str) -> int:
     return int(words[words.index(f"{name}:") + 1]) * 1024
 
 
-def _full(message: str) -> SpaceError:
-    return SpaceError(Code.CAPACITY_UNAVAILABLE, message)
+class Shortage(SpaceError):
+    """Of something that the pools hold too."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.CAPACITY_UNAVAILABLE, message)
 
 
 def _require(what: str, free: int, needed: int, floor_mib: int) -> None:
     if free - needed < floor_mib * MIB:
-        raise _full(
+        raise Shortage(
             f"the host is short of {what}: {free // MIB} MiB are free, this needs {needed // MIB}, "
             f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor_mib}"
         )
@@ -56,6 +59,11 @@ class Capacity:
     def disk_is_critical(self) -> bool:
         return self.free_disk() < self._settings.min_free_disk_mib * MIB // 2
 
+    def is_tight(self) -> bool:
+        """Well before a start would be refused."""
+        floor = self._settings.min_free_memory_mib * MIB
+        return _meminfo("MemAvailable") < floor + self.total_memory // 10 or self.disk_is_critical()
+
     async def find_disk_fillers(self, disk_use: Callable[[], dict[str, int]]) -> list[str]:
         """Waits until the host's disk is nearly full, and returns the sandboxes whose disks still grow."""
         before: dict[str, int] = {}
@@ -69,10 +77,11 @@ class Capacity:
     def admit(self, promised_mib: int, wanted_mib: int) -> None:
         most = int(self._settings.memory_overcommit * self.total_memory) // MIB
         if promised_mib + wanted_mib > most:
-            raise _full(
+            raise SpaceError(
+                Code.CAPACITY_UNAVAILABLE,
                 f"the host is full: its sandboxes have {promised_mib} MiB of memory between them, and "
                 f"{wanted_mib} more would pass the {most} that SPACE_MEMORY_OVERCOMMIT allows. "
-                "Suspend or delete one"
+                "Suspend or delete one",
             )
 
     def require_memory(self, size: int) -> None:

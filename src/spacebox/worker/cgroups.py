@@ -166,6 +166,11 @@ class Cgroup:
             if error.errno != errno.EINVAL:
                 raise
 
+    def set_priority(self, *, low: bool) -> None:
+        """Among its siblings, when the CPUs are all busy."""
+        weights = (100, 5) if self.v2 else (1024, 50)
+        _write(self._file("cpu.shares", "cpu.weight"), weights[low])
+
     def limit_tasks(self, count: int) -> None:
         _write(self._file("pids.max"), count)
 

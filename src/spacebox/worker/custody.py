@@ -9,7 +9,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
-from spacebox.model.errors import Code, SpaceError
+from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.model.shapes import RuntimeName
 from spacebox.model.templates import Image
 from spacebox.wire import worker as wire
 from spacebox.wire.worker import Phase
@@ -17,8 +18,9 @@ from spacebox.worker.egress import Egress
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
+from spacebox.worker.pools import Pools
 from spacebox.worker.records import Instance
-from spacebox.worker.snapshots import Snapshots
+from spacebox.worker.snapshots import Snapshot, Snapshots
 from spacebox.worker.volumes import Volumes
 from spacebox.worker.watch import Watch
 
@@ -55,11 +57,11 @@ class Custody:
         self.instances = Instances(settings, home.instances, self.installed)
         self.snapshots = Snapshots(home.snapshots)
         self.volumes = Volumes(home.volumes)
+        self.pools = Pools(settings, self.instances, self.installed, task.arguments["keeps_warm"])
         self.egress = Egress(task, self.installed, self._announce)
         self.on_resume: dict[str, Equipment] = {}
         self.bound: dict[str, Instance] = {}
-        self.starting: list[tuple[str, ...]] = []
-        """The layers of each instance that is not bound yet."""
+        self._starting: list[tuple[str, ...]] = []
         self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._lock_users: Counter[str] = Counter()
@@ -121,22 +123,38 @@ class Custody:
         egress = self.egress
         for guard in (self._guard_disk, egress.follow_gateway, egress.follow_secrets, egress.indexes.follow):
             self._spawn(_persist(guard))
+        self._spawn(_persist(self.pools.run))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     @contextmanager
     def starting_on(self, image: Image) -> Iterator[None]:
-        self.starting.append(image.layers)
+        self._starting.append(image.layers)
         try:
             yield
         finally:
-            self.starting.remove(image.layers)
+            self._starting.remove(image.layers)
+
+    def stacks_under_way(self) -> list[tuple[str, ...]]:
+        """The layers of each instance that is still starting."""
+        return self._starting + self.pools.stacks_under_way()
+
+    def require(self, runtime: RuntimeName, *, anew: bool) -> None:
+        """What has run before brings its own programs, and needs only to be allowed."""
+        if runtime in self.lacking and (anew or runtime not in self.allowed):
+            raise unmet(f"this host cannot run {runtime}: {self.lacking[runtime]}", "runtime_unavailable")
+
+    async def verify(self, snapshot: Snapshot) -> None:
+        self.require(snapshot.build.shape.runtime, anew=not snapshot.has_memory)
+        if snapshot.has_memory:
+            self.instances.require_restorable(snapshot)
+        await asyncio.to_thread(self.snapshots.verify, snapshot)
 
     def digests_in_use(self) -> set[str] | None:
         """Of programs, drives and layers; None if an unreadable snapshot might need any of them."""
         builds = [instance.build for instance in self.bound.values()]
-        builds += [snapshot.build for snapshot in self.snapshots.known.values()]
+        builds += [snapshot.build for snapshot in self.snapshots.known.values()] + self.pools.builds()
         digests = {digest for build in builds for digest in (build.programs | build.drives).values()}
-        digests = digests.union(*self.starting, *(build.image.layers for build in builds))
+        digests = digests.union(*self.stacks_under_way(), *(build.image.layers for build in builds))
         digests |= {part.digest for part in self.installed.parts.values()}
         return None if self.snapshots.unreadable else digests
 

@@ -15,15 +15,16 @@ from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model import limits
-from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.model.errors import unmet
 from spacebox.model.limits import MIB
+from spacebox.model.pools import StartPath
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
 from spacebox.model.volumes import Mount
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, disks, linux, network
-from spacebox.worker.capacity import Capacity
+from spacebox.worker.capacity import Capacity, Shortage
 from spacebox.worker.cgroups import Cgroup
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.installed import Installed, folder_of
@@ -45,6 +46,7 @@ _IMPORT_BYTES_PER_SECOND = MIB
 _ENDING_SECONDS = 90
 # Beside a snapshot whose guest has run on. What it remembers of its volumes' blocks is no longer true.
 _SPENT = "spent"
+_NOBODY = Binding("", 0)
 
 
 @dataclass(frozen=True)
@@ -58,10 +60,14 @@ class _Needs:
 
 def _snapshot(instance: Instance, snapshot_id: str, memory_bytes: int, kernel_bytes: int) -> Snapshot:
     record = instance.record
-    if record.binding is None:
-        raise ValueError("an instance is bound before it is saved")
     return Snapshot(
-        snapshot_id, record.binding, record.build, Machine.this(), record.key, memory_bytes, kernel_bytes
+        snapshot_id,
+        record.binding or _NOBODY,
+        record.build,
+        Machine.this(),
+        record.key,
+        memory_bytes,
+        kernel_bytes,
     )
 
 
@@ -117,13 +123,15 @@ class Instances:
     def is_from_this_boot(self, instance: Instance) -> bool:
         return instance.record.boot_id == self._boot_id
 
-    async def boot(self, build: Build, disk: Path | None = None, seconds: float | None = None) -> Instance:
+    async def boot(
+        self, build: Build, disk: Path | None = None, seconds: float | None = None, *, spare: bool = False
+    ) -> Instance:
         """An anonymous instance, on a copy of `disk` or on an empty one."""
         runtime = self.runtimes[build.shape.runtime]
         packed = disk.stat().st_size if disk and disk.name == LAYER else 0
         room = packed or (disks.cost_of_copy(disk) if disk else 0)
         needs = _Needs(runtime.memory_ceiling(build), _BOOT_BYTES, room)
-        async with self._starting(build, agent.new_key(), needs) as instance:
+        async with self._starting(build, agent.new_key(), needs, StartPath.COLD, spare) as instance:
             await self._beside_rules(instance, runtime.boot(instance, disk))
             await self._await_agent(instance, seconds or self._agent_seconds)
         if packed:
@@ -162,14 +170,15 @@ class Instances:
         if obstacle := self.runtimes[build.shape.runtime].obstacle(snapshot):
             raise cannot_restore(build, obstacle)
 
-    async def restore(self, snapshot: Snapshot, folder: Path) -> Instance:
+    async def restore(self, snapshot: Snapshot, folder: Path, *, spare: bool = False) -> Instance:
         build, memory = snapshot.build, snapshot.memory_bytes
         runtime = self.runtimes[build.shape.runtime]
         self.require_restorable(snapshot)
         ceiling = max(runtime.memory_ceiling(build), memory + _SLACK_BYTES)
         ceiling += runtime.working_room(snapshot.kernel_bytes)
         needs = _Needs(ceiling, memory, runtime.disk_to_restore(snapshot, folder))
-        async with self._starting(build, snapshot.key, needs) as instance:
+        path = StartPath.POOL if spare else StartPath.SNAPSHOT
+        async with self._starting(build, snapshot.key, needs, path, spare) as instance:
             if build.writes_volume_blocks:
                 await asyncio.to_thread(files.replace, folder / _SPENT, b"")
             await self._beside_rules(instance, runtime.restore(instance, folder))
@@ -177,22 +186,41 @@ class Instances:
         return instance
 
     @asynccontextmanager
-    async def _starting(self, build: Build, key: str, needs: _Needs) -> AsyncIterator[Instance]:
-        """If the start fails, nothing is left of the instance."""
-        async with self._starts:
-            self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
+    async def _starting(
+        self, build: Build, key: str, needs: _Needs, path: StartPath, spare: bool
+    ) -> AsyncIterator[Instance]:
+        """If the start fails, nothing is left of the instance. Nobody waits for a `spare` one."""
+        async with nullcontext() if spare else self._starts:
+            if not spare:
+                self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
             with self.capacity.reserve(needs.memory, needs.disk):
                 name = secrets.token_hex(8)
                 instance = Instance(
-                    self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key)
+                    self._root / name, Record(self._boot_id, build, self._cgroup.child(name), key, path=path)
                 )
-                self._promised[instance.folder] = build.shape.size.memory_mib
+                self._promised[instance.folder] = 0 if spare else build.shape.size.memory_mib
                 try:
                     await self._enclose(instance, needs.ceiling)
+                    if spare:
+                        instance.cgroup.set_priority(low=True)
                     yield instance
                 except BaseException:
                     await self.destroy(instance)
                     raise
+
+    async def warm_up(self, instance: Instance) -> None:
+        """The first program that a restored guest starts takes far longer than the second."""
+        await agent.call(instance, "ping", self._agent_seconds)
+        async with self._in_bounds(instance):
+            await agent.run_hook(instance, "warm", ["true"], limits.HOOK_SECONDS)
+
+    def admit(self, spare: Instance) -> None:
+        """It is about to be a sandbox's."""
+        memory = spare.build.shape.size.memory_mib
+        self.capacity.admit(sum(self._promised.values()), memory)
+        with self.capacity.reserve(0, 0):
+            spare.cgroup.set_priority(low=False)
+        self._promised[spare.folder] = memory
 
     async def _enclose(self, instance: Instance, ceiling: int) -> None:
         runtime, build, cgroup = self.runtime(instance), instance.build, instance.cgroup
@@ -242,15 +270,17 @@ class Instances:
     async def bind(
         self,
         instance: Instance,
-        binding: Binding,
+        binding: Binding | None,
         env: dict[str, str],
         equipment: Equipment | None = None,
-        hook: Callable[[], Awaitable[None]] | None = None,
+        hook: Callable[[Instance], Awaitable[None]] | None = None,
     ) -> None:
         """`hook` runs before the binding is written down, so no later worker adopts a guest without it."""
         key, equipment = agent.new_key(), equipment or Equipment()
         try:
-            await agent.bind(instance, binding.sandbox_id, env, equipment, key, self._agent_seconds)
+            await agent.bind(
+                instance, (binding or _NOBODY).sandbox_id, env, equipment, key, self._agent_seconds
+            )
         except OSError as error:
             words = self.runtime(instance).last_words(instance)
             if isinstance(error, agent.Refused) and instance.build.mounts:
@@ -259,7 +289,7 @@ class Instances:
         if hook:
             instance.update(key=key)
             async with self._in_bounds(instance):
-                await hook()
+                await hook(instance)
         instance.update(binding=binding, key=key, equipment=equipment.digest)
         if instance.build.guest_kernel:
             await agent.set_clock(instance)
@@ -296,7 +326,7 @@ class Instances:
             raise unmet("the sandbox holds far more memory than its limit; delete files in it first")
         with self.capacity.reserve(room, runtime.disk_to_save(instance)):
             if instance.cgroup.parent.memory().total + room > self.capacity.shared_ceiling:
-                raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host lacks the memory that saving needs")
+                raise Shortage("the host lacks the memory that saving needs")
             instance.update(saving=snapshot_id)
             instance.cgroup.limit_memory(instance.cgroup.memory_limit() + room)
             async with self._snapshotting(snapshots, snapshot_id) as folder:

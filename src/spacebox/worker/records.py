@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from spacebox.host import files
+from spacebox.model.pools import StartPath
 from spacebox.model.shapes import Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image
@@ -65,6 +66,7 @@ class Record:
     """The digest of what the guest was last given."""
     cpus: int | None = None
     """The limit, where it is below the build's."""
+    path: StartPath = StartPath.COLD
     format: int = 1
 
 

@@ -1,25 +1,28 @@
 """The worker's answers to control: sandboxes and generations, on top of instances and snapshots."""
 
 import asyncio
-import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from spacebox.model import limits
-from spacebox.model.errors import Code, SpaceError, unmet
-from spacebox.model.shapes import RuntimeName
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.pools import Started
 from spacebox.wire import worker as wire
 from spacebox.wire.grants import Grant
+from spacebox.wire.pools import PoolReports, Warm
 from spacebox.wire.racing import within
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, network
+from spacebox.worker.capacity import Shortage
 from spacebox.worker.custody import Custody, generation_of
-from spacebox.worker.records import DISK, Binding, Instance
+from spacebox.worker.records import Instance
+from spacebox.worker.starting import Start
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Service:
@@ -60,66 +63,32 @@ class Service:
         used = round(cgroup.cpu_seconds() * 1e6), cgroup.memory().shared
         return wire.Measures(cpus, *used, instance.build.max_processes, *network.traffic(instance.netns))
 
-    def _require(self, runtime: RuntimeName, *, anew: bool) -> None:
-        """What has run before brings its own programs, and needs only to be allowed."""
-        lacking = self._custody.lacking
-        if runtime in lacking and (anew or runtime not in self._custody.allowed):
-            raise unmet(f"this host cannot run {runtime}: {lacking[runtime]}", "runtime_unavailable")
-
     async def verify(self, call: wire.Verify) -> None:
-        snapshot = self._snapshots.get(call.snapshot_id)
-        self._require(snapshot.build.shape.runtime, anew=not snapshot.has_memory)
-        if snapshot.has_memory:
-            self._instances.require_restorable(snapshot)
-        await asyncio.to_thread(self._snapshots.verify, snapshot)
+        await self._custody.verify(self._snapshots.get(call.snapshot_id))
 
-    async def _bring_up(self, call: wire.Start, ended: Instance | None) -> tuple[Instance, bool]:
-        """With whether it has been restored."""
-        snapshot = self._snapshots.get(call.snapshot_id) if call.snapshot_id else None
-        if snapshot and snapshot.has_memory and not call.from_disk:
-            await self.verify(wire.Verify(snapshot.id))
-            return await self._instances.restore(snapshot, self._snapshots.folder(snapshot.id)), True
-        self._require(call.shape.runtime, anew=True)
-        disk = None
-        if snapshot and snapshot.disk:
-            await asyncio.to_thread(self._snapshots.verify, snapshot, [snapshot.disk])
-            disk = self._snapshots.folder(snapshot.id) / snapshot.disk
-        elif call.from_disk and not snapshot:
-            disk = ended.folder / DISK if ended else None
-            if not (disk and disk.exists()):
-                raise unmet("the sandbox has left no disk on this host", "no_disk")
-        build = await self._instances.new_build(call.shape, call.image, call.mounts)
-        return await self._instances.boot(build, disk), False
+    async def warm(self, call: Warm) -> PoolReports:
+        return self._custody.pools.wish(call.wishes)
 
-    async def _run_hook(self, instance: Instance, call: wire.Start) -> None:
-        """One that fails must not keep a sandbox from waking, but does keep a copy from being handed out."""
-        hook = {"id": f"hook_{instance.folder.name}", "argv": call.hook, "timeout": limits.HOOK_SECONDS}
-        if not await agent.agrees(instance, "run_hook", 2 * limits.HOOK_SECONDS, **hook):
-            message = f"the restore hook could not be run, failed, or took over {limits.HOOK_SECONDS} s"
-            if call.hook_must_succeed:
-                raise unmet(message, "restore_hook_failed")
-            log.warning("%s: %s", call.sandbox_id, message)
+    async def start(self, call: wire.Start) -> Started:
+        with self._custody.starting_on(call.image), self._custody.pools.giving_way():
+            return await self._making_room(partial(self._start, call))
 
-    async def _start_apps(self, instance: Instance, call: wire.Start) -> None:
-        if not await agent.start_apps(instance):
-            names = ", ".join(app.name for app in call.image.apps if app.required)
-            message = f"an app that the template requires ({names}) has ended, or was not ready in time"
-            if call.hook_must_succeed:
-                raise unmet(message, "app_not_ready")
-            log.warning("%s: %s", call.sandbox_id, message)
+    async def _making_room(self, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await work()
+        except Shortage:
+            if not await self._custody.pools.give_up():
+                raise
+        return await work()
 
-    async def start(self, call: wire.Start) -> None:
-        with self._custody.starting_on(call.image):
-            await self._start(call)
-
-    async def _start(self, call: wire.Start) -> None:
+    async def _start(self, call: wire.Start) -> Started:
         async with self._turn(call.sandbox_id):
             if present := self._bound.get(call.sandbox_id):
                 if generation_of(present) > call.generation:
                     raise SpaceError(Code.CONFLICT, "the sandbox has a later instance on this host")
                 if generation_of(present) == call.generation and present.record.phase is not Phase.ENDED:
                     await self._govern(present, call.sandbox_id, call.grant)
-                    return
+                    return Started(present.record.path, {})
                 if not present.left_a_disk:  # which stays until there is a running copy of it
                     await self._custody.destroy(call.sandbox_id)
             if any(
@@ -127,23 +96,10 @@ class Service:
             ):
                 raise SpaceError(Code.CONFLICT, "that instance of the sandbox has been suspended already")
             ended = self._bound.get(call.sandbox_id)
-            await self._egress.packages_for(call.grant)  # a restored guest would run meanwhile, cut off
-            instance, restored = await self._bring_up(call, ended)
-            try:
-                self._instances.limit_cpus(instance, call.cpus or call.shape.size.vcpu)
-                equipment = await self._egress.govern(instance, call.sandbox_id, call.grant)
-                hook = partial(self._run_hook, instance, call) if restored and call.hook else None
-                if call.image.apps and not restored:
-                    hook = partial(self._start_apps, instance, call)
-                binding = Binding(call.sandbox_id, call.generation)
-                await self._instances.bind(instance, binding, call.env, equipment, hook)
-            except BaseException:
-                await self._egress.release(instance)
-                await self._instances.destroy(instance)
-                raise
-            self._bound[call.sandbox_id] = instance
+            self._bound[call.sandbox_id], started = await Start(self._custody, call).run(ended)
             if ended:
                 await self._instances.destroy(ended)
+            return started
 
     async def _govern(self, instance: Instance, sandbox_id: str, grant: Grant) -> None:
         equipment = await self._egress.govern(instance, sandbox_id, grant)
@@ -167,7 +123,7 @@ class Service:
     async def resume(self, call: wire.Resume) -> None:
         async with self._turn(call.sandbox_id):
             instance = self._live(call.sandbox_id, call.generation)
-            self._require(instance.build.shape.runtime, anew=False)
+            self._custody.require(instance.build.shape.runtime, anew=False)
             if self._instances.capacity.disk_is_critical():
                 raise SpaceError(Code.CAPACITY_UNAVAILABLE, "the host's disk is nearly full; free some first")
             instance.update(phase=Phase.RUNNING)
@@ -180,7 +136,7 @@ class Service:
             if call.snapshot_id not in self._snapshots.known:
                 instance = self._live(call.sandbox_id, call.generation)
                 try:
-                    await save(instance, self._snapshots, call.snapshot_id)
+                    await self._making_room(partial(save, instance, self._snapshots, call.snapshot_id))
                 except (OSError, SpaceError):
                     await self._custody.carry_on(instance)
                     raise

@@ -1,14 +1,21 @@
 """Routes that manage organizations, their users and keys, and the host."""
 
-from itertools import islice
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel
 
-from spacebox.api.admin.shapes import ApiKey, Organization, User, show_key, show_organization, show_user
+from spacebox.api.admin.shapes import (
+    ApiKey,
+    Closed,
+    Organization,
+    User,
+    show_key,
+    show_organization,
+    show_user,
+)
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Body, Items, Route, errors
+from spacebox.api.requests import WITH_BODY, Items, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Role, Surface
@@ -19,19 +26,6 @@ RoleName = Literal["organization_admin", "member"]
 
 _READ = errors(403, 404)
 _WRITE = errors(403, 404, 409, *WITH_BODY)
-
-
-class Closed(Body):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _enough_to_refuse(cls, body: object) -> object:
-        """Keeps one unknown field at most: describing a body full of them would take long."""
-        if not isinstance(body, dict):
-            return body
-        unknown = islice((name for name in body if name not in cls.__pydantic_fields__), 1)
-        return {name: body[name] for name in (*cls.__pydantic_fields__, *unknown) if name in body}
 
 
 class CreateOrganization(Closed):

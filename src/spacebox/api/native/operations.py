@@ -16,7 +16,17 @@ from spacebox.dataplane import sse
 from spacebox.dataplane.frames import last_event_id
 from spacebox.model import ids, operations, states
 from spacebox.model.operations import STATE_AFTER, OperationState
+from spacebox.model.pools import Started, StartPath
 from spacebox.model.states import Action
+
+
+class Start(BaseModel):
+    path: StartPath
+    milliseconds: dict[str, float] = Field(description="By phase, and their `total`.")
+
+
+def show_start(started: Started | None) -> Start | None:
+    return Start(**vars(started)) if started else None
 
 
 class SandboxResult(BaseModel):
@@ -25,6 +35,7 @@ class SandboxResult(BaseModel):
     state: str
     action: str | None
     controller_response: dict[str, Any] | None
+    start: Start | None = Field(description="How the sandbox got its instance, if it needed one.")
 
 
 class ForkResult(BaseModel):
@@ -80,6 +91,7 @@ def _result(operation: operations.Operation) -> SandboxResult | ForkResult:
         controller_response=None
         if action is Action.CREATE
         else {k: v for k, v in facts.items() if v is not None},
+        start=show_start(outcome.started),
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from spacebox.api.gate import caller_of
 from spacebox.api.native.accepting import ACCEPTING, Accepted, Prefer, accepted
+from spacebox.api.native.operations import Start, show_start
 from spacebox.api.native.sandbox_requests import (
     AutoLifecycle,
     CreateSandbox,
@@ -95,6 +96,7 @@ class Sandbox(BaseModel):
     checkpoint_every: str | None
     volume_mounts: list[MountedVolume]
     forked_from: str | None
+    start: Start | None
     created_at: datetime
     updated_at: datetime
 
@@ -160,6 +162,7 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
             for each in spec.mounts
         ],
         forked_from=spec.forked_from,
+        start=show_start(sandbox.started),
         created_at=sandbox.created_at,
         updated_at=sandbox.updated_at,
     )

@@ -8,10 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from spacebox.control import changes
+from spacebox.control.pools import Pools
 from spacebox.control.worker_link import WorkerLink
 from spacebox.host.settings import Settings
 from spacebox.model import limits, times
@@ -34,8 +36,10 @@ class Holder:
     """Add a layer in the very transaction that finds it."""
 
 
-def _stack(spare: Stored | CacheEntry) -> set[str]:
-    return set(spare.layers if isinstance(spare, CacheEntry) else spare.image.layers)
+class _Kept(NamedTuple):
+    layers: tuple[str, ...]
+    stacks: tuple[Stack, ...]
+    images: tuple[str, ...]
 
 
 def _drop(db: Connection, spare: Stored | CacheEntry) -> None:
@@ -45,8 +49,8 @@ def _drop(db: Connection, spare: Stored | CacheEntry) -> None:
         layers.drop_release(db, spare.template_id, spare.image.digest)
 
 
-def _trim(db: Connection, needed: set[str], budget: int) -> tuple[set[str], list[Stack]]:
-    """The layers and the releases that stay. What was used last has the first claim on the budget."""
+def _trim(db: Connection, needed: set[str], budget: int) -> _Kept:
+    """What was used last has the first claim on the budget."""
     images, releases, sizes = layers.images_in_use(db), layers.all_releases(db), layers.sizes(db)
     in_use = {image.digest for image in images}
     unused = [each for each in releases if not each.tagged and each.image.digest not in in_use]
@@ -56,23 +60,26 @@ def _trim(db: Connection, needed: set[str], budget: int) -> tuple[set[str], list
     needed.update(layer for each in sources for layer in (each.context, each.archive) if layer)
     spares: list[Stored | CacheEntry] = [*unused, *layers.cache_entries(db)]
     counts: Counter[str] = Counter()
+    in_use.update(each.image.digest for each in releases if each.tagged)
     for spare in sorted(spares, key=lambda each: each.used_at, reverse=True):
         cached = isinstance(spare, CacheEntry)
         kind = f"cache {spare.scope}" if isinstance(spare, CacheEntry) else spare.template_id
-        cost = sum(sizes.get(digest, 0) for digest in _stack(spare) - needed)
+        cost = sum(sizes.get(digest, 0) for digest in set(spare.image.layers) - needed)
         if cost > budget or counts[kind] >= (limits.CACHE_ENTRIES if cached else limits.UNUSED_RELEASES):
             _drop(db, spare)
         else:
             budget -= cost
             counts[kind] += 1
-            needed |= _stack(spare)
+            needed.update(spare.image.layers)
+            in_use.add(spare.image.digest)
     for digest in sizes.keys() - needed:
         layers.forget(db, digest)
-    return needed, stacks
+    return _Kept(tuple(needed), tuple(set(stacks)), tuple(in_use))
 
 
 class Collector:
-    def __init__(self, settings: Settings, db: Database, worker: WorkerLink) -> None:
+    def __init__(self, settings: Settings, db: Database, worker: WorkerLink, pools: Pools) -> None:
+        self._pools = pools
         self._budget = settings.build_cache_mib * MIB
         self._db = db
         self._worker = worker
@@ -95,16 +102,17 @@ class Collector:
             self.collect_soon()
 
     def collect_soon(self) -> None:
+        """Call it after any change to templates."""
         self._due.set()
+        self._pools.refresh_soon()
 
     async def _collect(self) -> None:
-        def trim(db: Connection) -> tuple[set[str], list[Stack]]:
+        def trim(db: Connection) -> _Kept:
             pinned = set[str]().union(*[each.pinned.copy() for each in list(self._holders.values())])
             return _trim(db, pinned, self._budget)
 
         done = tuple(self._done)  # before the store is read, which then has all that these have left
-        needed, stacks = await self._db.write(trim)
-        await self._worker.tell(Keep(tuple(needed), tuple(set(stacks)), self._era, done))
+        await self._worker.tell(Keep(*await self._db.write(trim), self._era, done))
         self._done.difference_update(done)
 
     async def run(self) -> None:

@@ -101,7 +101,14 @@ def serve(work: Callable[..., object], *expected: type[Exception]) -> None:
         os.set_blocking(fd, True)
     with open(int(sys.argv[1])) as order:
         job = json.load(order)
-    faults = (Refused, OSError, ValueError, OverflowError, RecursionError, *expected)
+    faults: tuple[type[Exception], ...] = (
+        Refused,
+        OSError,
+        ValueError,
+        OverflowError,
+        RecursionError,
+        *expected,
+    )
     try:
         result = work(**job)
     except MemoryError:

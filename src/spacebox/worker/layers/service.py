@@ -108,12 +108,13 @@ class LayerService:
             raise unmet(f"the sandbox's disk cannot be read: {cause}", "disk_not_kept") from None
 
     async def keep(self, call: wire.Keep) -> None:
+        await self._custody.pools.keep_only(set(call.images))
         self._store.release(call.era, call.done)
         home, in_use = Home(self._settings.home), self._custody.digests_in_use()
         with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
             if held and in_use is not None:
                 installed = Installed.load(home)
-                Drives(home).collect(installed, in_use, (*call.stacks, *self._custody.starting))
+                Drives(home).collect(installed, in_use, (*call.stacks, *self._custody.stacks_under_way()))
                 self._store.keep_only(
                     {*call.layers, *in_use, *(each.digest for each in installed.parts.values())}
                 )

@@ -1,4 +1,4 @@
-"""Builds, their cache, the sizes of layers, and logins to registries."""
+"""Builds, their cache, the sizes of layers, logins to registries, and pools."""
 
 from typing import Any
 
@@ -32,6 +32,7 @@ def _create(table: str, key: list[str], owners: dict[str, str], /, **columns: st
 def upgrade() -> None:
     op.add_column("templates", sa.Column("defaults", sa.Text()))
     op.add_column("sandboxes", sa.Column("build_id", sa.Text()))
+    op.add_column("sandboxes", sa.Column("started", sa.Text()))
     op.add_column("releases", sa.Column("inputs", sa.Text()))
     for name in ("size_bytes", "used_at"):
         op.add_column("releases", sa.Column(name, sa.BigInteger(), nullable=False, server_default="0"))
@@ -65,5 +66,7 @@ def upgrade() -> None:
         **dict.fromkeys(("org_id", "registry", "username", "sealed"), "text"),
         updated_at="big",
     )
+    key = ["template_id", "reference", "shape"]
+    _create("pools", key, {"template_id": "templates"}, **dict.fromkeys(key, "text"), slots="big")
     op.create_index("ix_builds_org_id_id", "builds", ["org_id", "id"])
     op.create_index("ix_builds_completed_at", "builds", ["completed_at"])
