@@ -7,6 +7,8 @@ import subprocess
 import pytest
 from harness.server import SPACEBOX
 
+from spacebox.cli import bench_report
+
 
 def ok(server, *arguments):
     result = server.cli(*arguments)
@@ -199,16 +201,22 @@ def test_uninstall_removes_what_spacebox_made_and_nothing_else(new_server, tmp_p
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server):
-    server = new_server()
+    server = new_server(pool_slots=1)
     counts = ("--lifecycles=3", "--at-once=3", "--downloads=1", "--download-mib=4")
-    counts += ("--transfers=1", "--transfer-mib=4", "--files=100")
+    counts += ("--transfers=1", "--transfer-mib=4", "--files=100", "--no-pandas", "--used-files=100")
+    counts += ("--arrivals=3", "--tasks=4")
     result = server.cli("bench", "--json", *counts, timeout=880)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert report["at_once"] == {"asked": 3, "answered": 3}
-    assert len(report["measures"]) == 9
+    assert (report["at_once"]["answered"], report["throughput"]["failures"]) == (3, 0)
+    assert {"sandboxes", "control", "worker"} < set(report["throughput"]["cpu_milliseconds_per_task"])
+    assert (len(report["measures"]), len(report["used"]["measures"])) == (8, 3)
+    for pattern in report["arrivals"]["patterns"]:
+        assert pattern["hits"]["count"] + pattern["misses"]["count"] == pattern["all"]["count"] == 3
+        assert pattern["hits"]["count"]
+    bench_report.show(report)
     for measure in report["measures"]:
-        assert measure["spacebox"]["count"] == measure["bare"]["count"] >= 3
+        assert measure["spacebox"]["count"] == measure["baseline"]["count"] >= 3
         assert measure["spacebox"]["median"] <= measure["spacebox"]["p95"]
     assert [measure["baseline"]["count"] for measure in report["egress"]] == [1, 1, 20, 20, 20, 20]
     assert [measure["baseline"]["count"] for measure in report["transfers"]] == [1, 1, 1]

@@ -108,14 +108,16 @@ def test_one_release_serves_both_runtimes_and_a_microvm_gets_the_cpus_that_it_as
 
 @pytest.mark.timeout(600 * PATIENCE)
 def test_bench_reports_every_measure_beside_bare_firecracker_and_cleans_up(new_server):
-    server = new_server(runtimes="firecracker")
+    server = new_server(runtimes="firecracker", pool_slots=1)
     counts = ("--lifecycles=1", "--at-once=2", "--downloads=1", "--download-mib=1")
-    counts += ("--transfers=1", "--transfer-mib=1", "--files=10")
+    counts += ("--transfers=1", "--transfer-mib=1", "--files=10", "--no-pandas", "--used-files=10")
+    counts += ("--arrivals=2", "--tasks=1")
     result = server.cli("bench", "--json", *counts, timeout=580 * PATIENCE)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
-    assert (report["runtime"], report["at_once"]) == ("firecracker", {"asked": 2, "answered": 2})
-    assert [measure["bare"]["count"] for measure in report["measures"]] == [1, 10, 1, 1, 1, 1, 2, 2, 2]
+    assert (report["runtime"], report["at_once"]["answered"]) == ("firecracker", 2)
+    assert [each["all"]["count"] for each in report["arrivals"]["patterns"]] == [2, 2, 2]
+    assert [measure["baseline"]["count"] for measure in report["measures"]] == [1, 1, 1, 10, 1, 1, 1, 1]
     assert [measure["baseline"]["count"] for measure in report["egress"]] == [1, 1, 20, 20, 20, 20]
     assert not server.home.bench.exists()
     assert not list(Path("/sys/fs/cgroup").glob("**/spacebox-*-bare"))

@@ -160,7 +160,7 @@ def calls(db, now):
         registry_logins.add: [registry_logins.Login("org", "images.test", "name", "sealed", now)],
         registry_logins.of_organization: ["org"],
         registry_logins.remove: ["org", "images.test"],
-        pools.put: [template.id, "own:latest", Shape(RuntimeName.GVISOR, Size(1, 512, 4096)), 2],
+        pools.put: [seed.id, "own:latest", Shape(RuntimeName.GVISOR, Size(1, 512, 4096)), 2],
         pools.all_sized: [],
         pools.template_names: ["org"],
         sandboxes.of_builds: [None],

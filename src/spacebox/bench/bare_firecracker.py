@@ -112,15 +112,25 @@ class BareFirecracker:
     def suspend(self, name: str) -> None:
         jail, folder = self._jail(name), self._all.folder(name)
         asyncio.run(jail.send(calls.PAUSE, self._save, seconds=_SECONDS))
-        self._all.stop(name)
         for new, kept in ((calls.NEW_STATE, calls.STATE), (calls.NEW_MEMORY, calls.MEMORY)):
-            (jail.root / new).rename(folder / kept)
+            files.sync((jail.root / new).rename(folder / kept))
+
+    def tidy(self, name: str) -> None:
+        jail = self._jail(name)
+        self._all.stop(name)
         files.remove(jail.root)
 
-    def wake(self, name: str) -> None:
-        self._all.add(self._ceiling, name)
-        shared = {file: self._all.folder(name) / file for file in (calls.STATE, calls.MEMORY)}
+    def _restore(self, source: str, name: str | None) -> str:
+        name = self._all.add(self._ceiling, name)
+        shared = {file: self._all.folder(source) / file for file in (calls.STATE, calls.MEMORY)}
         asyncio.run(self._start(name, shared, calls.load(self._version, self._memory_mib), calls.RESUME))
+        return name
+
+    def wake(self, name: str) -> None:
+        self._restore(name, name)
+
+    def copy(self, name: str) -> str:
+        return self._restore(name, None)
 
     def delete(self, name: str) -> None:
         self._all.remove(name)

@@ -113,7 +113,13 @@ class BareGvisor:
         self._call(name, "checkpoint", "--compression=none", "--image-path=image")
         for path in (*(self._all.folder(name) / "image").iterdir(), self._all.folder(name) / "image"):
             files.sync(path)
+
+    def tidy(self, name: str) -> None:
         self._call(name, "delete", "--force")
+
+    def copy(self, name: str) -> str:
+        self._start(child := self._prepare(), "restore", f"--image-path={self._all.folder(name) / 'image'}")
+        return child
 
     def wake(self, name: str) -> None:
         self._start(name, "restore", "--image-path=image")

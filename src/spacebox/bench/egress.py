@@ -12,6 +12,7 @@ from pathlib import Path
 
 from spacebox.bench import far_side
 from spacebox.bench.figures import compare
+from spacebox.bench.ours import bound_instances
 from spacebox.client.api import Client, Json
 from spacebox.control import keys
 from spacebox.gateway.certificates import Issuer
@@ -22,7 +23,6 @@ from spacebox.model.limits import MIB
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire.frames import HOST_ADDRESS
 from spacebox.worker import linux, network, subprocesses
-from spacebox.worker.records import Instance
 
 _NAME, _NEAR, _FAR = "origin.bench.test", "203.0.113.1", "203.0.113.2"
 _HTTP, _TCP, _INTERCEPTED, _EXEMPT = 80, 7000, 443, 8443
@@ -107,8 +107,8 @@ class EgressBench:
 
     @contextmanager
     def _far_side(self) -> Iterator[None]:
-        """For the home's only instance."""
-        (instance,) = filter(None, map(Instance.load, self._home.instances.iterdir()))
+        """For the home's only sandbox."""
+        (instance,) = bound_instances(self._home)
         with ExitStack() as stack:
 
             def listen(address: str, *ports: int) -> dict[int, socket.socket]:
@@ -151,7 +151,7 @@ class EgressBench:
                     times[int(key)] += samples
         box.delete()
         return [
-            compare(name, unit, samples[ours], samples[base], target)
+            compare(name, unit, samples[ours], samples[base], target, added=unit == "ms")
             for unit, samples, measures in (("MiB/s", rates, _DOWNLOADS), ("ms", times, _CONNECTIONS))
             for name, (ours, base, target) in measures.items()
         ]

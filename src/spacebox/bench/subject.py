@@ -14,7 +14,11 @@ class Subject(Protocol):
     def echo(self, name: str) -> float:
         """Runs ECHO to its end and checks it. Returns the time of its first output, by perf_counter."""
 
-    def suspend(self, name: str) -> None: ...
+    def suspend(self, name: str) -> None:
+        """Durably."""
+
+    def tidy(self, name: str) -> None:
+        """What is left to do after a suspend, and is not timed."""
 
     def wake(self, name: str) -> None: ...
 
@@ -25,3 +29,10 @@ class Subject(Protocol):
 
     def cgroups(self) -> list[Cgroup]:
         """Of the sandboxes that are running."""
+
+
+class Bare(Subject, Protocol):
+    facts: dict[str, str]
+
+    def copy(self, name: str) -> str:
+        """A restore of one that is suspended, as another sandbox."""

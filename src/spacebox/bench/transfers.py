@@ -7,11 +7,11 @@ import subprocess
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from spacebox.bench import far_side
 from spacebox.bench.figures import compare
+from spacebox.bench.ours import bound_instances, roles
 from spacebox.client.api import Client, Json
 from spacebox.client.sync import Sandbox
 from spacebox.host import files
@@ -20,7 +20,6 @@ from spacebox.model.limits import KIB, MIB
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire.frames import GUEST_ADDRESS
 from spacebox.worker import network
-from spacebox.worker.records import Instance
 
 _PORT = 9100
 _FILES_PER_FOLDER = 100
@@ -46,17 +45,6 @@ while True:
             while sock.recv_into(buffer):
                 pass
 """
-
-
-def _server_processes() -> list[Path]:
-    """The benchmark's network namespace holds no other server."""
-    found, ours = [], os.readlink("/proc/self/ns/net")
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            role = (process / "cmdline").read_bytes().endswith((b"roles\0control\0", b"roles\0worker\0"))
-            if role and os.readlink(process / "ns/net") == ours:
-                found.append(process)
-    return found
 
 
 def _peak_mib(processes: list[Path]) -> float:
@@ -121,7 +109,7 @@ def _seconds(work: Callable[[bool], None], ours: bool) -> float:
 def run(client: Client, home: Home, runtime: RuntimeName, rounds: int, mib: int, count: int) -> Json:
     box = client.create({"template": "seed", "runtime": runtime, "resources": {"disk_mib": mib + 1024}})
     next(iter(box.spawn(["python3", "-c", _PEER])))
-    (instance,) = filter(None, map(Instance.load, home.instances.iterdir()))
+    (instance,) = bound_instances(home)
     samples: dict[tuple[str, bool], list[float]] = defaultdict(list)
     with socket.create_server(("127.0.0.1", 0)) as listener:
 
@@ -132,7 +120,7 @@ def run(client: Client, home: Home, runtime: RuntimeName, rounds: int, mib: int,
         ways = _Ways(box, home.root / "transfers", listener.getsockname())
         ways.large.parent.mkdir()
         _make_files(ways, mib, count)
-        for process in (server := _server_processes()):
+        for process in (server := [roles()[name] for name in ("control", "worker")]):
             (process / "clear_refs").write_text("5")  # which resets the peak
         before = _peak_mib(server)
         with far_side.in_background(relay):

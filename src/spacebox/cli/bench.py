@@ -1,37 +1,35 @@
 """`spacebox bench`."""
 
 import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
+from spacebox.cli import bench_report
 from spacebox.cli.connection import as_root, fit_settings
-from spacebox.cli.output import json_option, show_json, show_table
-from spacebox.client.api import Json
+from spacebox.cli.output import json_option, show_json
+from spacebox.host.progress import say
+
+_PARTS = ("lifecycles", "used", "arrivals", "idle", "throughput", "egress", "files")
+# The Python and the C library of the seed template.
+_FOR_SEED = ("--python-version=3.13", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64")
 
 
-def _figures(row: Json, other: str) -> list[object]:
-    sides = (f"{row[side][figure]:.1f}" for side in ("spacebox", other) for figure in ("median", "p95"))
-    return [f"{row['name']} ({row['unit']})", row["spacebox"]["count"], *sides]
+def _count(name: str, usual: int, most: int, meaning: str) -> Callable[[Any], Any]:
+    return click.option(name, type=click.IntRange(1, most), default=usual, help=f"{meaning}, up to {most}.")
 
 
-def _against(target: float | None, figure: float | None, *, least: bool = False) -> str | None:
-    if target is None or figure is None:
-        return None
-    met = figure >= target if least else figure <= target
-    return f"{'>=' if least else '<='} {target} {'met' if met else 'MISSED'}"
-
-
-def _of_lifecycle(row: Json) -> list[object]:
-    ratio = row["ratio"]
-    return [*_figures(row, "bare"), ratio and f"{ratio:.2f}", _against(row["target"], ratio)]
-
-
-def _beside_baseline(row: Json) -> list[object]:
-    if "ratio" in row:
-        outcome = f"x {row['ratio']:.2f}", _against(row["target"], row["ratio"], least=row["unit"] == "MiB/s")
-    else:
-        outcome = f"{row['added']:+.2f} ms", _against(row["target"], row["added"])
-    return [*_figures(row, "baseline"), *outcome]
+def _fetch_pandas(folder: str) -> bool:
+    """Here, since the benchmark itself has no network."""
+    say("fetching pandas with pip, for the used sandbox")
+    pip = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "--retries=1", *_FOR_SEED]
+    if failed := subprocess.run([*pip, "-d", folder, "pandas"], stdout=sys.stderr).returncode:
+        say("pip has failed, so the used sandbox has only its files")
+    return not failed
 
 
 @click.command()
@@ -40,42 +38,28 @@ def _beside_baseline(row: Json) -> list[object]:
     type=click.Choice(["firecracker", "fc", "gvisor", "gv"]),
     help="The runtime to measure. Else the one that a sandbox gets by default.",
 )
-@click.option(
-    "--lifecycles",
-    type=click.IntRange(1, 1000),
-    default=20,
-    help="How many sandboxes to time in turn, up to 1000.",
-)
-@click.option(
-    "--at-once", type=click.IntRange(1, 1000), default=50, help="How many to run together, up to 1000."
-)
-@click.option(
-    "--downloads", type=click.IntRange(1, 1000), default=9, help="How many to time each way, up to 1000."
-)
-@click.option("--download-mib", type=click.IntRange(1, 65536), default=256, help="Their size, up to 65536.")
-@click.option(
-    "--transfers", type=click.IntRange(1, 1000), default=3, help="How many to time each way, up to 1000."
-)
-@click.option(
-    "--transfer-mib", type=click.IntRange(1, 65536), default=1024, help="A large file's size, up to 65536."
-)
-@click.option(
-    "--files", type=click.IntRange(1, 50000), default=10000, help="Small files in a directory, up to 50000."
-)
+@click.option("--only", type=click.Choice(_PARTS), multiple=True, help="Run this part; may be repeated.")
+@_count("--lifecycles", 20, 1000, "How many sandboxes to time in turn")
+@_count("--arrivals", 100, 1000, "Creates in sequence, staggered, and in a burst")
+@_count("--at-once", 200, 1000, "How many to leave idle together")
+@_count("--tasks", 5000, 1_000_000, "Rounds of create, command and delete")
+@_count("--used-files", 20000, 50000, "Files in the used sandbox")
+@click.option("--no-pandas", is_flag=True, help="Do not fetch pandas for the used sandbox.")
+@_count("--downloads", 9, 1000, "How many to time each way through the gateway")
+@_count("--download-mib", 256, 65536, "Their size")
+@_count("--transfers", 3, 1000, "How many to time each way, and rounds on the used sandbox")
+@_count("--transfer-mib", 1024, 65536, "A large file's size")
+@_count("--files", 10000, 50000, "Small files in a directory")
 @json_option
-def bench(runtime: str | None, as_json: bool, **counts: int) -> None:
-    """Time sandboxes, egress and transfers through the public API, beside baselines. Takes minutes."""
-    report = json.loads(as_root("bench", fit_settings(), runtime=runtime, counts=counts))
-    if as_json:
-        show_json(report)
-        return
-    click.echo(", ".join(f"{name}: {value}" for name, value in report["host"].items()) + "\n")
-    header = ("MEASURE", "N", "MEDIAN", "P95", "BARE MEDIAN", "BARE P95", "RATIO", "TARGET")
-    show_table(header, map(_of_lifecycle, report["measures"]))
-    crowd = report["at_once"]
-    click.echo(f"\n{crowd['answered']} of {crowd['asked']} sandboxes ran at once and answered\n")
-    header = ("THROUGH THE GATEWAY", "N", "MEDIAN", "P95", "BASE MEDIAN", "BASE P95", "AGAINST IT", "TARGET")
-    show_table(header, map(_beside_baseline, report["egress"]))
-    click.echo()
-    show_table(("FILES", *header[1:]), map(_beside_baseline, report["transfers"]))
-    click.echo(f"\nmeanwhile the server's memory grew by at most {report['server_memory_growth_mib']} MiB")
+def bench(runtime: str | None, only: Sequence[str], no_pandas: bool, as_json: bool, **counts: int) -> None:
+    """Time sandboxes, egress and transfers through the public API, beside baselines.
+
+    On two cores it takes about 20 minutes, half of them for the throughput.
+    """
+    settings = fit_settings()
+    with tempfile.TemporaryDirectory(prefix="spacebox-") as folder:
+        wheels = folder if "used" in (only or _PARTS) and not no_pandas and _fetch_pandas(folder) else None
+        report = json.loads(
+            as_root("bench", settings, runtime=runtime, counts=counts, only=only, wheels=wheels)
+        )
+    (show_json if as_json else bench_report.show)(report)

@@ -29,7 +29,6 @@ SSE = "text/event-stream"
 _ATTEMPTS = 5
 _LIST_BYTES = 256 * 1024 * 1024
 _PATIENCE_SECONDS = 60
-_HOLD = {"Prefer": "wait=30"}
 
 
 @dataclass(frozen=True)
@@ -201,12 +200,12 @@ class Link:
         path: str,
         body: Json | None = None,
         *,
-        hold: bool = True,
+        hold: int = 30,
         headers: Mapping[str, str] | None = None,
     ) -> Json:
-        accepted: Json = await self.call(
-            method, path, body, headers={**new_key(), **(_HOLD if hold else {}), **(headers or {})}
-        )
+        """The reply waits up to `hold` seconds for the operation's end."""
+        headers = {**new_key(), "Prefer": f"wait={hold}", **(headers or {})}
+        accepted: Json = await self.call(method, path, body, headers=headers)
         return accepted
 
     async def finish(self, accepted: Json, *, queued: bool = False) -> Json:

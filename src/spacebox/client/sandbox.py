@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Literal, Self, Unpack
 from urllib.parse import quote
 
@@ -68,15 +69,17 @@ class AsyncSandbox:
     @classmethod
     async def requested(cls, link: Link, request: Json, headers: Mapping[str, str] | None = None) -> Self:
         """From the API's own request. A create that fails or is given up leaves nothing."""
-        accepted = await link.begin("POST", "/v1/sandboxes", request, hold=False, headers=headers)
-        sandbox = cls(link, accepted["sandbox_id"], owned=True)
+        ask = partial(link.begin, "POST", "/v1/sandboxes", request, headers={**new_key(), **(headers or {})})
+        queued, accepted = bool(request.get("queue_timeout")), None
         try:
-            await link.finish(accepted, queued=bool(request.get("queue_timeout")))
-        except BaseException:
+            accepted = await ask(hold=0 if queued else 1)
+            await link.finish(accepted, queued=queued)
+        except BaseException as error:
             with suppress(SpaceError):
-                await sandbox.delete()
+                if accepted or not isinstance(error, Exception):  # the same key leads to the same sandbox
+                    await cls(link, (accepted or await ask(hold=0))["sandbox_id"]).delete()
             raise
-        return sandbox
+        return cls(link, accepted["sandbox_id"], owned=True)
 
     @classmethod
     async def named(cls, link: Link, name: str) -> Self:
@@ -290,7 +293,7 @@ class AsyncSandbox:
 
     async def fork(self, count: int = 1, *, partial: bool = False) -> list[Self]:
         """Copies with its memory, processes and disk. All start or none is left; or with `partial`, some."""
-        accepted = await self._link.begin("POST", f"{self._path}:fork", {"count": count}, hold=False)
+        accepted = await self._link.begin("POST", f"{self._path}:fork", {"count": count}, hold=0)
         try:
             children, errors = await self._forked(accepted)
         except SpaceError:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from spacebox.host import files, packages, preflight
 from spacebox.host.home import Home
@@ -107,6 +108,9 @@ def bench(task: Task) -> None:
         _remove_bench(own)
         try:
             scratch.fill(task, own)
-            print(json.dumps(suite.run(own, runtime, suite.Counts(**task.arguments["counts"]))))
+            counts, wheels = suite.Counts(**task.arguments["counts"]), task.arguments["wheels"]
+            print(
+                json.dumps(suite.run(own, runtime, counts, task.arguments["only"], wheels and Path(wheels)))
+            )
         finally:
             _remove_bench(own)
