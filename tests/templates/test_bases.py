@@ -32,7 +32,12 @@ def warmed(server, api=None, **request):
 
 
 def test_the_second_use_brings_a_base_snapshot_for_that_shape(own):
+    def variant():
+        return own.api.get("/v1/templates/seed").json()["variants"][0]
+
+    assert not variant()["has_base_snapshot"]
     warmed(own)
+    assert (variant()["has_base_snapshot"], variant()["snapshots"][0]["memory_mib"]) == (True, 512)
     other = own.api.try_create(resources={"memory_mib": 256})["result"]["start"]
     assert other["path"] == "cold"
     *phases, total = other["milliseconds"].values()

@@ -1,6 +1,7 @@
 """The operator's view of the warm pools, and the sizes that the worker is told."""
 
 import asyncio
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +23,12 @@ from spacebox.store.database import Database
 from spacebox.store.pools import SizedPool
 from spacebox.store.templates import SYSTEM, Entry
 from spacebox.wire import pools as wire
+from spacebox.wire.racing import within
 from spacebox.wire.worker import Description
+
+log = logging.getLogger(__name__)
+
+_BASES_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -88,14 +94,24 @@ class Pools:
             wishes = await self._db.read(
                 lambda db: {wish.kind.key: (name, wish) for name, wish in self._wishes(db)}
             )
-            reports = (await self._worker.warm(wire.Warm(tuple(wish for _, wish in wishes.values())))).pools
-        found = ((wishes.get(each.kind.key), each) for each in reports)
+            reports = (
+                await self._worker.ask(
+                    wire.Warm(tuple(wish for _, wish in wishes.values())), wire.PoolReports
+                )
+            ).pools
+        found = ((wishes.get(each.key), each) for each in reports)
         return [Pool(own[0], own[1].slots, each) if own else Pool(None, None, each) for own, each in found]
 
     async def follow(self, host: Description) -> None:
         """Call it whenever a worker has answered for the first time, before any create goes to it."""
         self._host = host
-        await self._tell()
+        await self._refresh()
+
+    async def _refresh(self) -> None:
+        try:
+            await self._tell()
+        except SpaceError as error:  # the next worker is told as it answers
+            log.warning("the pools keep their sizes for now: %s", error.message)
 
     def refresh_soon(self) -> None:
         self._due.set()
@@ -104,20 +120,26 @@ class Pools:
         while True:
             await self._due.wait()
             self._due.clear()
-            with suppress(SpaceError):  # the next worker is told as it answers
-                await self._tell()
+            await self._refresh()
+
+    async def bases(self, caller: Caller) -> list[wire.BaseReport]:
+        """Those that the caller's creates can use. None while the worker is away."""
+        with suppress(SpaceError, TimeoutError):
+            found = await within(_BASES_SECONDS, self._worker.ask(wire.ListBases(), wire.BaseReports))
+            return [each for each in found.bases if each.realm == self._realm(caller.org_id, each.digest)]
+        return []
 
     async def all(self, caller: Caller) -> list[Pool]:
         _require_operator(caller)
         found = await self._tell()
-        realms = {pool.report.kind.realm for pool in found}
+        realms = {pool.report.realm for pool in found}
         names = await self._db.read(lambda db: {realm: pools.template_names(db, realm) for realm in realms})
 
-        def name_of(kind: Kind) -> str | None:
-            name = names[kind.realm].get(kind.image.digest)
-            return name and f"{name}@{kind.image.digest[:19]}"
+        def name_of(report: wire.PoolReport) -> str | None:
+            name = names[report.realm].get(report.digest)
+            return name and f"{name}@{report.digest[:19]}"
 
-        return [Pool(pool.template or name_of(pool.report.kind), pool.slots, pool.report) for pool in found]
+        return [Pool(pool.template or name_of(pool.report), pool.slots, pool.report) for pool in found]
 
     async def size(
         self,

@@ -52,7 +52,9 @@ class WorkerLink:
         except OSError as error:
             raise WorkerAway(error) from None
 
-    async def ask(self, call: wire.Describe | wire.Watch | wire.Inspect | wire.Measure, reply: type[T]) -> T:
+    async def ask(
+        self, call: wire.Describe | wire.Watch | wire.Inspect | wire.Measure | pools.Call, reply: type[T]
+    ) -> T:
         seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect) else _QUICK_SECONDS
         async with self._exchange(call, seconds) as (_, payload):
             return codec.decode(reply, payload)
@@ -60,10 +62,6 @@ class WorkerLink:
     async def start(self, call: wire.Start) -> Started:
         async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
             return codec.decode(Started, payload)
-
-    async def warm(self, call: pools.Warm) -> pools.PoolReports:
-        async with self._exchange(call, _QUICK_SECONDS) as (_, payload):
-            return codec.decode(pools.PoolReports, payload)
 
     async def save(self, call: wire.Save) -> wire.SnapshotReport:
         async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):

@@ -1,9 +1,10 @@
-"""Control's call on a worker's warm pools."""
+"""Control's calls on a worker's warm pools and base snapshots."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from spacebox.model.pools import Kind
+from spacebox.model.shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,10 @@ class Warm:
 
 @dataclass(frozen=True)
 class PoolReport:
-    kind: Kind
+    key: str
+    realm: str
+    shape: Shape
+    digest: str
     wanted: int
     ready: int
     hits: int
@@ -35,3 +39,27 @@ class PoolReport:
 @dataclass(frozen=True)
 class PoolReports:
     pools: tuple[PoolReport, ...]
+
+
+@dataclass(frozen=True)
+class ListBases:
+    """Answered with BaseReports."""
+
+    call: Literal["list_bases"] = "list_bases"
+
+
+@dataclass(frozen=True)
+class BaseReport:
+    realm: str
+    shape: Shape
+    digest: str
+    size_bytes: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class BaseReports:
+    bases: tuple[BaseReport, ...]
+
+
+Call = Warm | ListBases

@@ -1,6 +1,7 @@
 """Base snapshots: a release that has booted and started its apps, and has never been anybody's."""
 
 import asyncio
+import hashlib
 import time
 from collections import Counter
 from collections.abc import Collection
@@ -11,6 +12,7 @@ from spacebox.host.settings import Settings
 from spacebox.model.errors import unmet
 from spacebox.model.limits import MIB
 from spacebox.model.pools import Kind
+from spacebox.wire.pools import BaseReport, BaseReports
 from spacebox.worker import agent
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
@@ -50,6 +52,15 @@ class Bases:
 
     def builds(self) -> list[Build]:
         return [each.build for each in list(self._kept.known.values())]
+
+    def report(self) -> BaseReports:
+        def of(base: Snapshot) -> BaseReport:
+            checksum = hashlib.sha256(repr(sorted(base.checksums.items())).encode()).hexdigest()
+            return BaseReport(
+                base.realm, base.build.shape, base.build.image.digest, base.size_bytes, checksum
+            )
+
+        return BaseReports(tuple(map(of, list(self._kept.known.values()))))
 
     async def _remove(self, name: str) -> None:
         if self._kept.known.pop(name, None) is None:
@@ -102,7 +113,7 @@ class Bases:
         instance = await instances.boot(await instances.new_build(kind.shape, kind.image), spare=True)
         try:
             await instances.bind(instance, None, {}, hook=start_apps)
-            await instances.save(instance, self._kept, name)
+            await instances.save(instance, self._kept, name, realm=kind.realm)
         finally:
             await instances.destroy(instance)
         self._used[name] = time.monotonic()

@@ -313,7 +313,13 @@ class Instances:
             instance.cgroup.limit_memory(max(usual, instance.cgroup.memory().total + _SLACK_BYTES))
 
     async def save(
-        self, instance: Instance, snapshots: Snapshots, snapshot_id: str, *, shared: bool = False
+        self,
+        instance: Instance,
+        snapshots: Snapshots,
+        snapshot_id: str,
+        *,
+        shared: bool = False,
+        realm: str = "",
     ) -> None:
         """After a failure, and unless `shared`, the instance stands still: `carry_on` or `destroy` it."""
         if instance.record.saving:
@@ -332,7 +338,9 @@ class Instances:
             async with self._snapshotting(snapshots, snapshot_id) as folder:
                 await runtime.save(instance, folder, last=not shared)
                 held = memory.private + instance.cgroup.memory().shared  # it ran on until the save began
-                made = replace(_snapshot(instance, snapshot_id, held, memory.private), shared=shared)
+                made = replace(
+                    _snapshot(instance, snapshot_id, held, memory.private), shared=shared, realm=realm
+                )
                 if shared:
                     await self.carry_on(instance)
                 runs = shared and instance.record.phase is Phase.RUNNING

@@ -161,6 +161,9 @@ class Pools:
         self._changed.set()
         return wire.PoolReports(tuple(map(self._report, self._pools.values())))
 
+    def list_bases(self) -> wire.BaseReports:
+        return self._bases.report()
+
     def _report(self, pool: _Pool) -> wire.PoolReport:
         base, problem = self._bases.of(pool.kind), pool.problem
         if pool.wanted and not self._fills:
@@ -168,7 +171,8 @@ class Pools:
         elif len(pool.slots) < pool.wanted and time.monotonic() < self._short_until:
             problem = _SHORT
         counts = pool.wanted, len(pool.slots), pool.hits, pool.misses
-        return wire.PoolReport(pool.kind, *counts, base.size_bytes if base else None, problem)
+        named = pool.kind.key, pool.kind.realm, pool.kind.shape, pool.kind.image.digest
+        return wire.PoolReport(*named, *counts, base.size_bytes if base else None, problem)
 
     def _is_in_demand(self, pool: _Pool) -> bool:
         return len(pool.creates) > 1 or bool(pool.creates and self._bases.had_one(pool.kind))

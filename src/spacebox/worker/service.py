@@ -13,7 +13,7 @@ from spacebox.model.errors import Code, SpaceError
 from spacebox.model.pools import Started
 from spacebox.wire import worker as wire
 from spacebox.wire.grants import Grant
-from spacebox.wire.pools import PoolReports, Warm
+from spacebox.wire.pools import BaseReports, ListBases, PoolReports, Warm
 from spacebox.wire.racing import within
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, network
@@ -68,6 +68,9 @@ class Service:
 
     async def warm(self, call: Warm) -> PoolReports:
         return self._custody.pools.wish(call.wishes)
+
+    async def list_bases(self, _: ListBases) -> BaseReports:
+        return self._custody.pools.list_bases()
 
     async def start(self, call: wire.Start) -> Started:
         with self._custody.starting_on(call.image), self._custody.pools.giving_way():

@@ -37,6 +37,8 @@ class Snapshot:
     has_memory: bool = True
     checksums: dict[str, str] = field(default_factory=dict)
     size_bytes: int = 0
+    realm: str = ""
+    """Of a base snapshot."""
     format: int = 1
 
     @property

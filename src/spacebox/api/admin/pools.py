@@ -44,13 +44,13 @@ class Pool(BaseModel):
 
 
 def _show(pool: pools.Pool) -> Pool:
-    report, kind = pool.report, pool.report.kind
+    report = pool.report
     return Pool(
         template=pool.template,
-        template_digest=kind.image.digest,
-        org_id=kind.realm or None,
-        runtime=kind.shape.runtime,
-        **vars(kind.shape.size),
+        template_digest=report.digest,
+        org_id=report.realm or None,
+        runtime=report.shape.runtime,
+        **vars(report.shape.size),
         slots=pool.slots,
         base_snapshot_bytes=report.base_bytes,
         **{name: getattr(report, name) for name in ("wanted", "ready", "hits", "misses", "problem")},

@@ -1,5 +1,6 @@
 """Routes of templates."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +16,7 @@ from spacebox.model import templates
 from spacebox.model.egress.documents import read_policy, show_policy
 from spacebox.model.egress.policy import Policy
 from spacebox.model.shapes import RuntimeName
+from spacebox.wire.pools import BaseReport
 
 
 class Variant(BaseModel):
@@ -24,9 +26,9 @@ class Variant(BaseModel):
     arch: str
     built_at: datetime
     artifact_size_bytes: int
-    has_base_snapshot: bool = False
-    base_snapshot_size_bytes: int | None = None
-    snapshots: list[dict[str, int | str]] = []
+    has_base_snapshot: bool
+    base_snapshot_size_bytes: int | None
+    snapshots: list[dict[str, int | str]]
     resources: dict[str, int | None] | None = None
     tags: list[str]
     packages: dict[str, str]
@@ -67,7 +69,27 @@ class RestoreHook(Body):
     command: Items[str] | None
 
 
-def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Template:
+def _of_bases(bases: list[BaseReport]) -> dict[str, Any]:
+    return {
+        "has_base_snapshot": bool(bases),
+        "base_snapshot_size_bytes": sum(each.size_bytes for each in bases) or None,
+        "snapshots": [
+            {
+                "vcpu": each.shape.size.vcpu,
+                "memory_mib": each.shape.size.memory_mib,
+                "snapshot_hash": each.checksum,
+            }
+            for each in bases
+        ],
+    }
+
+
+def _show(
+    template: templates.Template, runtimes: tuple[RuntimeName, ...], bases: list[BaseReport]
+) -> Template:
+    warm = defaultdict(list)
+    for each in bases:
+        warm[each.digest, each.shape.runtime].append(each)
     resources = vars(template.defaults.resources)
     variants = [
         Variant(
@@ -80,6 +102,7 @@ def _show(template: templates.Template, runtimes: tuple[RuntimeName, ...]) -> Te
             tags=sorted(tag for tag, digest in template.tags.items() if digest == release.image.digest),
             packages=release.packages,
             resources=resources if any(resources.values()) else None,
+            **_of_bases(warm[release.image.digest, runtime]),
         )
         for release in template.releases
         for runtime in runtimes
@@ -104,14 +127,16 @@ def router(control: Control) -> APIRouter:
         paging = Paging(control.cursors, "templates", cursor, limit)
         page = await control.templates.page(caller_of(request), paging.after, paging.limit)
         following = paging.next_cursor(page, lambda last: last.name)
+        bases = await control.pools.bases(caller_of(request))
         return TemplatePage(
-            data=[_show(each, control.runtimes) for each in page.items], next_cursor=following
+            data=[_show(each, control.runtimes, bases) for each in page.items], next_cursor=following
         )
 
     @routes.get("/{name}", operation_id="getTemplate", responses=errors(404))
     async def get_template(request: Request, name: str) -> Template:
         """Read a template: its releases, with their digests and package versions."""
-        return _show(await control.templates.get(caller_of(request), name), control.runtimes)
+        found = await control.templates.get(caller := caller_of(request), name)
+        return _show(found, control.runtimes, await control.pools.bases(caller))
 
     @routes.delete("/{name}", operation_id="deleteTemplate", status_code=204, responses=errors(403, 404, 412))
     async def delete_template(request: Request, name: str) -> None:
