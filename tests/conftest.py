@@ -173,7 +173,8 @@ def runtime(request):
 
 
 @pytest.fixture
-def box(api, runtime):
+def box(server, api, runtime):
     box = api.create(runtime=runtime)
     assert box.read()["runtime"] == runtime
+    server.await_bases()
     return box

@@ -29,6 +29,7 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
     created, updated, expires = (moment(sandbox.pop(f"{n}_at")) for n in ("created", "updated", "expires"))
     assert created <= updated <= expires - timedelta(hours=6)
     assert sandbox.pop("auto_lifecycle")
+    assert sandbox.pop("start")["path"] in ("cold", "snapshot")
     assert sandbox.pop("template_digest").startswith("sha256:")
     assert all(set(c) == {"condition_type", "status", "reason", "message"} for c in sandbox.pop("conditions"))
     assert sandbox == {

@@ -142,15 +142,13 @@ def test_the_agent_answers_only_its_current_key(server, box):
                 return False
 
     before = server.instance(box)
-    boot_key = next(
-        re.search(rb'"key": "(\w+)"', file.read_bytes())[1].decode()
-        for file in (*before.folder.glob("boot/boot.json"), *before.folder.glob("**/initramfs"))
-    )
-    assert (answers(before, before.record.key), answers(before, boot_key), answers(before, "")) == (
-        True,
-        False,
-        False,
-    )
+    booted = (*before.folder.glob("boot/boot.json"), *before.folder.glob("**/initramfs"))
+    earlier = [
+        re.search(rb'"key": ?"(\w+)"', file.read_bytes())[1].decode()
+        for file in (*booted, *server.home.bases.glob("*/manifest.json"))
+    ]
+    assert earlier and answers(before, before.record.key)
+    assert not any(answers(before, key) for key in ("", *earlier))
     box.act("suspend", "wake")
     after = server.instance(box)
     assert (answers(after, after.record.key), answers(after, before.record.key)) == (True, False)

@@ -220,6 +220,10 @@ class Server:
         with suppress(AssertionError):
             until(lambda: not self.leftovers() and not self._lacks_a_base())
 
+    def await_bases(self):
+        if self.settings["base_snapshots_mib"] != 0:
+            until(lambda: not self._lacks_a_base() and not self.slots())
+
     def _lacks_a_base(self):
         pools = self.pools() if self.process.poll() is None else []
         return any(p["misses"] > 1 and not (p["base_snapshot_bytes"] or p["problem"]) for p in pools)

@@ -1,5 +1,6 @@
 """ComputeSDK's method: from the create request to the first command's result, as creates arrive."""
 
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -58,11 +59,12 @@ def _report(pattern: str, arrivals: list[_Arrival]) -> Row:
 
 
 def _bare_restores(bare: Bare, count: int) -> float:
+    """As many at a time as spacebox starts."""
     bare.echo(source := bare.create())
     bare.suspend(source)
     bare.tidy(source)
     began = begin()
-    with ThreadPoolExecutor(count) as threads:
+    with ThreadPoolExecutor(2 * (os.cpu_count() or 1)) as threads:
         names = list(threads.map(bare.copy, [source] * count))
         seconds = time.perf_counter() - began
         list(threads.map(bare.delete, [*names, source]))

@@ -1,5 +1,6 @@
 """The baseline: the same runsc, platform, root filesystem, variables and limits, and nothing else."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -119,12 +120,14 @@ class BareGvisor:
 
     def copy(self, name: str) -> str:
         self._start(child := self._prepare(), "restore", f"--image-path={self._all.folder(name) / 'image'}")
+        asyncio.run(self._all.cgroup(child).freeze())
         return child
 
     def wake(self, name: str) -> None:
         self._start(name, "restore", "--image-path=image")
 
     def delete(self, name: str) -> None:
+        self._all.cgroup(name).thaw()
         self._call(name, "delete", "--force")
         self._all.remove(name)
 

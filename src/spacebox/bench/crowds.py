@@ -36,10 +36,13 @@ def _pss_mib(cgroup: Cgroup) -> float:
 
 def _gather(subject: Subject, create: Callable[[], str], count: int) -> list[str]:
     def arrive(_: int) -> str | None:
+        name = None
         try:
             subject.echo(name := create())
         except (SpaceError, OSError) as error:
             say(f"  one failed: {error}")
+            if name:
+                subject.delete(name)
             return None
         return name
 

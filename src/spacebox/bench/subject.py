@@ -35,4 +35,4 @@ class Bare(Subject, Protocol):
     facts: dict[str, str]
 
     def copy(self, name: str) -> str:
-        """A restore of one that is suspended, as another sandbox."""
+        """A restore of one that is suspended, as another sandbox. It then uses no CPU."""

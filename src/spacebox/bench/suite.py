@@ -17,9 +17,11 @@ from spacebox.host import tasks
 from spacebox.host.home import Home
 from spacebox.host.progress import say
 from spacebox.host.settings import Settings
+from spacebox.model.limits import MIB
 from spacebox.model.shapes import RuntimeName
 from spacebox.provision import scratch
 from spacebox.worker import linux
+from spacebox.worker.capacity import Capacity
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,9 @@ def run(
     # Each part sets the pools that it needs, so none is filled while another part is timed.
     settings = replace(egress.settings, pool_slots=0, base_snapshots_mib=Settings.base_snapshots_mib)
     settings = replace(settings, max_disk_mib=settings.max_disk_mib + 2 + counts.lifecycles)
+    promised = (max(counts.at_once, counts.arrivals) + 64) * settings.default_memory_mib * MIB
+    overcommit = max(settings.memory_overcommit, promised / Capacity(settings).total_memory)
+    settings = replace(settings, memory_overcommit=overcommit)
     say("starting a server with a home of its own")
     with (
         scratch.served(
@@ -60,7 +65,7 @@ def run(
             "used": lambda: lifecycles.run_used(ours, wheels, counts.used_files, counts.transfers),
             "arrivals": lambda: arrivals.run(ours, bare, counts.arrivals, task.settings.pool_slots),
             "idle": lambda: crowds.run(ours, bare, counts.at_once),
-            "throughput": lambda: throughput.run(ours, counts.tasks),
+            "throughput": lambda: throughput.run(ours, counts.tasks, task.settings.pool_slots),
             "egress": lambda: {"egress": egress.run(client, runtime, counts.downloads, counts.download_mib)},
             "files": lambda: transfers.run(
                 client, home, runtime, counts.transfers, counts.transfer_mib, counts.files

@@ -18,7 +18,7 @@ def _host_seconds() -> tuple[float, float]:
     return (sum(ticks) - idle) / os.sysconf("SC_CLK_TCK"), sum(ticks) / os.sysconf("SC_CLK_TCK")
 
 
-def run(ours: Ours, count: int) -> Row:
+def run(ours: Ours, count: int, slots: int) -> Row:
     clients = 2 * (os.cpu_count() or 1)
 
     def task(_: int) -> bool:
@@ -37,6 +37,8 @@ def run(ours: Ours, count: int) -> Row:
     keeper, server = ours.create_with(ours.disk_mib), roles()
     shared = ours.cgroups()[0].parent
 
+    ours.size_pool(slots, ours.disk_mib)
+
     def used() -> dict[str, float]:
         own = {"sandboxes": shared.cpu_seconds(), "client": time.process_time()}
         return own | {role: cpu_seconds(process) for role, process in server.items()}
@@ -46,6 +48,7 @@ def run(ours: Ours, count: int) -> Row:
         done = sum(threads.map(task, range(count)))
     seconds, after = time.perf_counter() - began, used()
     busy, total = (now - then for now, then in zip(_host_seconds(), host, strict=True))
+    ours.size_pool(0, ours.disk_mib)
     ours.delete(keeper)
     parts = {name: after[name] - before[name] for name in after}
     parts["the kernel and the rest"] = max(0.0, busy - sum(parts.values()))

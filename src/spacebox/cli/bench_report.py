@@ -58,11 +58,14 @@ def _arrivals(part: Json) -> None:
         (f"TO THE FIRST RESULT, {part['slots']} SLOTS (ms)", "N", "MEDIAN", "P95", "P99", "FAILED"), rows
     )
     _table("AGAINST AS MANY BARE RESTORES", [part["burst"]])
+    if failed := part["patterns"][-1]["failures"]:
+        click.echo(f"{failed} of the burst failed, so its target is MISSED whatever the time")
 
 
 def _idle(part: Json, targets: bool) -> None:
     _table("IDLE", part["measures"])
-    click.echo(f"{part['answered']} of {part['asked']} sandboxes ran at once and answered")
+    verdict = "met" if part["answered"] == part["asked"] else "MISSED"
+    click.echo(f"{part['answered']} of {part['asked']} sandboxes ran at once and answered: {verdict}")
     for text, figure, most in (
         ("MiB for each", part["mib"], _MOST_IDLE_MIB),
         ("% of a core for all of them and the server", part["percent_of_a_core"], _MOST_IDLE_PERCENT),

@@ -203,7 +203,7 @@ Call = (
     | Start
     | Save
     | Order
-    | pools.Warm
+    | pools.Call
     | layers.Call
 )
 

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.limits import MIB
 from spacebox.model.pools import Kind
 from spacebox.wire.pools import BaseReport, BaseReports
@@ -92,13 +92,17 @@ class Bases:
         return name in self._current
 
     async def restore(self, kind: Kind, *, spare: bool) -> Instance:
-        """Call it right after `is_current`."""
+        """Call it right after `is_current`. Raises OSError if the base snapshot is no good."""
         snapshot = self._kept.get(self._name(kind))
         self._used[snapshot.id] = time.monotonic()
         self._readers[snapshot.id] += 1
         try:
             await asyncio.to_thread(self._kept.verify, snapshot)
             return await self._instances.restore(snapshot, self._kept.folder(snapshot.id), spare=spare)
+        except SpaceError as error:
+            if error.code is Code.CAPACITY_UNAVAILABLE:
+                raise
+            raise OSError(error.message) from None
         finally:
             self._readers[snapshot.id] -= 1
 

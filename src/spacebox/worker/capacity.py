@@ -19,15 +19,17 @@ def _meminfo(name: str) -> int:
 class Shortage(SpaceError):
     """Of something that the pools hold too."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *, of_disk: bool = False) -> None:
         super().__init__(Code.CAPACITY_UNAVAILABLE, message)
+        self.of_disk = of_disk
 
 
 def _require(what: str, free: int, needed: int, floor_mib: int) -> None:
     if free - needed < floor_mib * MIB:
         raise Shortage(
             f"the host is short of {what}: {free // MIB} MiB are free, this needs {needed // MIB}, "
-            f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor_mib}"
+            f"and SPACE_MIN_FREE_{what.upper()}_MIB keeps {floor_mib}",
+            of_disk=what == "disk",
         )
 
 
@@ -59,10 +61,18 @@ class Capacity:
     def disk_is_critical(self) -> bool:
         return self.free_disk() < self._settings.min_free_disk_mib * MIB // 2
 
+    def _spare_memory(self) -> int:
+        """Pools are given up well before a start would be refused."""
+        kept = self._settings.min_free_memory_mib * MIB + self.total_memory // 10
+        return _meminfo("MemAvailable") - self._reserved_memory - kept
+
     def is_tight(self) -> bool:
-        """Well before a start would be refused."""
-        floor = self._settings.min_free_memory_mib * MIB
-        return _meminfo("MemAvailable") < floor + self.total_memory // 10 or self.disk_is_critical()
+        return self._spare_memory() < 0 or self.disk_is_critical()
+
+    def can_spare(self, size: int) -> bool:
+        """With a margin, or a pool would be filled and given up by turns."""
+        disk = self.free_disk() - 2 * self._settings.min_free_disk_mib * MIB
+        return min(self._spare_memory() - self.total_memory // 20, disk) > size
 
     async def find_disk_fillers(self, disk_use: Callable[[], dict[str, int]]) -> list[str]:
         """Waits until the host's disk is nearly full, and returns the sandboxes whose disks still grow."""

@@ -39,6 +39,7 @@ from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
 log = logging.getLogger(__name__)
 
 AGENT_SECONDS = 60
+_WARM_UP_SECONDS = 2
 _BOOT_BYTES = 48 * MIB
 _SLACK_BYTES = 256 * MIB
 _IMPORT_BYTES_PER_SECOND = MIB
@@ -212,7 +213,7 @@ class Instances:
         """The first program that a restored guest starts takes far longer than the second."""
         await agent.call(instance, "ping", self._agent_seconds)
         async with self._in_bounds(instance):
-            await agent.run_hook(instance, "warm", ["true"], limits.HOOK_SECONDS)
+            await agent.run_hook(instance, "warm", ["true"], _WARM_UP_SECONDS)
 
     def admit(self, spare: Instance) -> None:
         """It is about to be a sandbox's."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -42,6 +42,7 @@ class _Pool:
     hits: int = 0
     misses: int = 0
     problem: str | None = None
+    tried_at: float = 0
     retry_at: float = 0
 
     @property
@@ -64,6 +65,8 @@ class Pools:
         self._starts = 0
         self._quiet_at = self._short_until = 0.0
         self._changed = asyncio.Event()
+        self._destroying = asyncio.Lock()
+        self._barred: dict[str, float] = {}
 
     def _pool(self, kind: Kind) -> _Pool:
         if kind.key not in self._pools:
@@ -84,8 +87,9 @@ class Pools:
         del self._pools[pool.kind.key]
 
     async def _destroy_surplus(self) -> None:
-        while self._surplus:
-            await self._instances.destroy(self._surplus.pop())
+        async with self._destroying:
+            while self._surplus:
+                await self._instances.destroy(self._surplus.pop())
 
     @contextmanager
     def giving_way(self) -> Iterator[None]:
@@ -109,31 +113,23 @@ class Pools:
                 return pool.slots.popleft()
             self._surplus.append(pool.slots.popleft())
         pool.misses += 1
-        if not await self._bases.is_current(kind):
-            return None
-        try:
-            return await self._bases.restore(kind, spare=False)
-        except SpaceError as error:
-            if error.code is Code.CAPACITY_UNAVAILABLE:
-                raise
-            raise OSError(error.message) from None
+        return await self._bases.restore(kind, spare=False) if await self._bases.is_current(kind) else None
 
     async def distrust(self, kind: Kind, cause: OSError) -> None:
-        """An instance of that kind has failed its sandbox, so all that came from its base is made again."""
+        """An instance of that kind has failed, so all that came from its base is made again."""
         log.warning("a warm start from %s has failed: %s", kind.image.digest, cause)
-        pool = self._pool(kind)
-        self._empty(pool)
-        pool.problem, pool.retry_at = str(cause), time.monotonic() + _AFTER_SHORTAGE_SECONDS
+        if pool := self._pools.get(kind.key):
+            self._empty(pool)
+            pool.problem, pool.retry_at = str(cause), time.monotonic() + _AFTER_SHORTAGE_SECONDS
         await self._bases.remove(kind)
 
-    async def give_up(self) -> bool:
-        """Whether that has freed anything."""
+    async def give_up(self, *, bases_too: bool = False) -> None:
         self._short_until = time.monotonic() + _AFTER_SHORTAGE_SECONDS
         for pool in self._pools.values():
             self._empty(pool)
-        freed = bool(self._surplus)
         await self._destroy_surplus()
-        return freed
+        if bases_too:
+            await self._bases.keep_only(())
 
     async def keep_only(self, digests: Collection[str]) -> None:
         """Of images. Nothing stays in memory or on disk of one that has been deleted."""
@@ -177,9 +173,18 @@ class Pools:
     def _is_in_demand(self, pool: _Pool) -> bool:
         return len(pool.creates) > 1 or bool(pool.creates and self._bases.had_one(pool.kind))
 
+    def _by_rank(self) -> list[_Pool]:
+        """The operator's come first, and then each realm's latest in turn."""
+        seen: Counter[str] = Counter()
+        ranks = {}
+        for pool in sorted(self._pools.values(), key=lambda each: -each.last_use):
+            seen[pool.kind.realm] += 1
+            ranks[pool.kind.key] = not pool.wish, seen[pool.kind.realm], -pool.last_use
+        return sorted(self._pools.values(), key=lambda each: ranks[each.kind.key])
+
     def _plan(self) -> None:
         now, asked = time.monotonic(), {}
-        for pool in sorted(self._pools.values(), key=lambda each: -each.last_use):
+        for pool in self._by_rank():
             demand = pools.demand(pool.creates, now) if self._is_in_demand(pool) else 0
             if pool.wish and pool.wish.slots is not None:
                 pool.wanted = pool.wish.slots
@@ -197,28 +202,31 @@ class Pools:
         def lacks(pool: _Pool) -> bool:
             if self._bases.of(pool.kind):
                 return len(pool.slots) + pool.under_way < pool.wanted
+            if self._barred.get(pool.kind.realm, 0) > now:
+                return False
             # Only for a use that came after the last try, or two bases could push each other out for ever.
-            return pool.wanted > 0 or (self._is_in_demand(pool) and pool.last_use > pool.retry_at)
+            used = self._is_in_demand(pool) and pool.last_use > pool.tried_at
+            return used or bool(pool.wish and pool.wanted)
 
-        due = [pool for pool in self._pools.values() if pool.retry_at <= now and not pool.making_base]
+        due = [pool for pool in self._by_rank() if pool.retry_at <= now and not pool.making_base]
         return sorted(filter(lacks, due), key=lambda pool: len(pool.slots) + pool.under_way)
 
     async def _make_base(self, pool: _Pool) -> None:
-        pool.making_base = True
+        pool.making_base, began = True, time.monotonic()
+        needed = [each.kind for each in self._pools.values() if each.wish and each.wanted]
         try:
-            await self._bases.make(pool.kind, [each.kind for each in self._pools.values() if each.wanted])
+            await self._bases.make(pool.kind, needed)
         finally:
-            pool.making_base, pool.retry_at = False, time.monotonic()
+            pool.making_base, pool.tried_at = False, (now := time.monotonic())
+            # A tenant chooses how long its apps take, so it leaves the others as much time again.
+            self._barred = {realm: until for realm, until in self._barred.items() if until > now}
+            if pool.kind.realm:
+                self._barred[pool.kind.realm] = 2 * now - began
         if self._pools.get(pool.kind.key) is not pool:
             await self._bases.remove(pool.kind)
 
     async def _add_slot(self, pool: _Pool) -> None:
-        try:
-            instance = await self._bases.restore(pool.kind, spare=True)
-        except (OSError, SpaceError) as error:
-            if not (isinstance(error, SpaceError) and error.code is Code.CAPACITY_UNAVAILABLE):
-                await self._bases.remove(pool.kind)
-            raise
+        instance = await self._bases.restore(pool.kind, spare=True)
         try:
             await self._instances.warm_up(instance)
             await self._instances.runtime(instance).pause(instance)
@@ -231,7 +239,11 @@ class Pools:
     async def _supply(self, pool: _Pool) -> None:
         try:
             if await self._bases.is_current(pool.kind):
-                await self._add_slot(pool)
+                try:
+                    await self._add_slot(pool)
+                except OSError as error:
+                    await self.distrust(pool.kind, error)
+                    return
             elif not pool.making_base:
                 await self._make_base(pool)
             pool.problem = None
@@ -251,7 +263,12 @@ class Pools:
         room = max(1, (os.cpu_count() or 1) // 2) - self._starts - len(self._working)
         if room <= 0 or time.monotonic() < max(self._quiet_at, self._short_until):
             return None
-        return next(iter(self._lacking()), None)
+        for pool in self._lacking():
+            base = self._bases.of(pool.kind)
+            if self._instances.capacity.can_spare(base.size_bytes if base else 0):
+                return pool
+            pool.problem = _SHORT
+        return None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -79,9 +79,8 @@ class Service:
     async def _making_room(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await work()
-        except Shortage:
-            if not await self._custody.pools.give_up():
-                raise
+        except Shortage as shortage:
+            await self._custody.pools.give_up(bases_too=shortage.of_disk)
         return await work()
 
     async def _start(self, call: wire.Start) -> Started:
