@@ -124,6 +124,7 @@ def calls(db, now):
         templates.obtain: ["org", "own", now],
         templates.add_release: [seed.id, release, [Input("FROM scratch")], now],
         templates.put_tag: [seed.id, "latest", release.image.digest, now],
+        templates.touch: [seed.id, release.image.digest, now],
         templates.find: ["org", "seed"],
         templates.tags_of: [seed.id],
         templates.whole: [seed],

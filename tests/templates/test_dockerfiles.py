@@ -68,7 +68,7 @@ def test_a_step_is_cached_until_what_it_rests_on_changes(api):
 def test_a_failed_build_shows_its_step_and_output_and_changes_nothing(api):
     good = build(api, "FROM scratch").reference
     error = build(api, "FROM seed\n\nRUN echo last words >&2; exit 3", settings={"description": "new"}).error
-    assert (error["line"], error["output"]) == (3, "last words\n")
+    assert (error["line"], error["reason"], error["output"]) == (3, "step_failed", "last words\n")
     assert "ended with 3" in error["message"]
     template = api.get("/v1/templates/app").json()
     assert ([each["reference"] for each in template["variants"]], template["description"]) == ([good], "")

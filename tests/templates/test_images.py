@@ -73,6 +73,12 @@ def test_a_tag_is_looked_up_again_only_when_asked(api, registry, layout):
 
 
 @pytest.mark.slow
+def test_a_base_with_no_registry_can_be_pinned_by_tag_and_digest(api):
+    error = build(api, f"FROM base:1@sha256:{'0' * 64}").error
+    assert (error["reason"], error["line"]) == ("pull_failed", 1)
+
+
+@pytest.mark.slow
 def test_this_hosts_platform_is_taken_from_an_index(api, registry, tmp_path, layout):
     made, ours = Layout(tmp_path / "both"), fresh()
     made.finish(made.index(made.manifest([fresh()], arch="arm64"), made.manifest([ours])))

@@ -10,7 +10,7 @@ from harness.builds import await_output, build, finish, layer_folder, release, s
 from harness.contract import refused
 from harness.egress import policy
 from harness.facts import FIRECRACKER
-from harness.images import layer
+from harness.images import layer, member
 from harness.waiting import until
 
 
@@ -71,6 +71,9 @@ def test_tagged_releases_count_against_a_quota(server, tenant):
     for letter in "ab":
         assert holding(tenant.api, letter * 2_000_000).reference
     assert holding(tenant.api, "c" * 2_000_000, template="more").error["code"] == "quota_exceeded"
+    refused(
+        tenant.api.post("/v1/uploads", content=layer(member("large", bytes(4 << 20)))), 429, "quota_exceeded"
+    )
     assert tenant.api.get("/v1/quotas").json()["usage"]["template_mib"] == 2
     refused(tenant.api.get("/v1/templates/more"), 404, "not_found")
 

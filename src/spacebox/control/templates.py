@@ -49,6 +49,14 @@ def resolve(db: Connection, scope: str, text: str) -> Release:
     raise unmet(f"{excerpt(text)} matches {problem} of that template", "template_release_not_found")
 
 
+def use(db: Connection, scope: str, text: str) -> Release:
+    """As `resolve`, for a transaction that writes. One that has no tag is kept the longer for it."""
+    release = resolve(db, scope, text)
+    if "@" in text and (entry := entry_of(db, scope, text)):
+        templates.touch(db, entry.id, release.image.digest, times.now())
+    return release
+
+
 def entry_of(db: Connection, org_id: str, reference: str) -> Entry | None:
     """Of a sandbox's template, which it may lack."""
     return templates.find(db, org_id, parse_reference(reference).name) if reference else None

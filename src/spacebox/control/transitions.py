@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import checkpoints, quotas
 from spacebox.control.moves import move
-from spacebox.control.templates import resolve
+from spacebox.control.templates import use
 from spacebox.host.settings import Settings
 from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError, not_found, unmet
@@ -71,7 +71,7 @@ def _first_shape(db: Connection, sandbox: Sandbox, host: Description, settings: 
     spec = sandbox.spec
     runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
     shape = Shape(runtime, spec.resources.resolve(settings.default_size))
-    return {"image": sandbox.image or resolve(db, sandbox.org_id, spec.template).image, "shape": shape}
+    return {"image": sandbox.image or use(db, sandbox.org_id, spec.template).image, "shape": shape}
 
 
 def _begin(

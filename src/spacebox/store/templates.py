@@ -114,11 +114,15 @@ def add_release(
         db.execute(releases.insert(), key | row)
 
 
+def touch(db: Connection, template_id: str, digest: str | None, now: datetime) -> None:
+    db.execute(releases.update().filter_by(template_id=template_id, digest=digest), {"used_at": now})
+
+
 def put_tag(db: Connection, template_id: str, tag: str, digest: str | None, now: datetime) -> bool:
     """None removes it. Returns whether that was a change."""
     if (before := db.scalar(_TAGGED, {"id": template_id, "tag": tag})) == digest:
         return False
-    db.execute(releases.update().filter_by(template_id=template_id, digest=before), {"used_at": now})
+    touch(db, template_id, before, now)
     db.execute(tags.delete().filter_by(template_id=template_id, tag=tag))
     if digest:
         db.execute(tags.insert(), {"template_id": template_id, "tag": tag, "digest": digest})

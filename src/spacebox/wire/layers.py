@@ -3,6 +3,8 @@
 A worker keeps the layers that it has made for a `holder` until a Keep says that the holder is done.
 """
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -130,13 +132,17 @@ class Export:
     call: Literal["export"] = "export"
 
 
+def stack_key(stack: Sequence[str]) -> str:
+    return hashlib.sha256(" ".join(stack).encode()).hexdigest()[:32]
+
+
 @dataclass(frozen=True)
 class Keep:
     """Remove every layer that is neither named here nor needed on this host."""
 
     layers: tuple[str, ...]
-    stacks: tuple[Stack, ...]
-    """Of the releases, whose drives stay."""
+    stacks: tuple[str, ...]
+    """The `stack_key` of each release, whose drive stays."""
     images: tuple[str, ...]
     """The digests of all that a sandbox can still be made from."""
     era: str

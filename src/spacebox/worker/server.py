@@ -24,7 +24,7 @@ from spacebox.worker.service import Service
 log = logging.getLogger(__name__)
 
 _IO_SECONDS = 30
-_CALL_BYTES = 4 * frames.MESSAGE_BYTES
+_CALL_BYTES = 32 * frames.MESSAGE_BYTES  # room for the names of a million layers
 
 
 async def _unless_abandoned(channel: Channel, work: Awaitable[object]) -> object:

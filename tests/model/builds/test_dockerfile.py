@@ -185,6 +185,7 @@ def test_what_is_wrong_or_unsupported_is_an_error_with_its_line(body, cause):
         ("# syntax=other.test/frontend\nFROM seed", "line 1 .* not supported"),
         ("FROM a AS x\nFROM b AS X", "line 2 .* name of its own"),
         ("FROM a\n" * 1001, "line 1001 .* more than 1000"),
+        ("ARG A=a\n" + "ARG B=${A##*b}\n" * 51, "line 52 .* 50 times"),
         ("#" * 2**18 + "\n", "the limit is 262144"),
         ("FROM a\nENV A=12345678\n" + "ENV A=$A$A\n" * 60, "line 13 .* the limit is 8192"),
         ("ARG A=12345678\n" + "ARG A=$A$A\n" * 60, "line 12 .* the limit is 8192"),

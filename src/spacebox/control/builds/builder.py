@@ -111,6 +111,7 @@ class Builder:
             await self._db.write(lambda db: publishing.publish(db, build, image, packages, inputs))
 
     async def _insist(self, build: Build, record: Log) -> None:
+        cause = ""
         async with self._turns.setdefault(build.org_id, asyncio.Semaphore(limits.BUILDS_AT_ONCE)):
             for attempts in range(build.attempts + 1, _ATTEMPTS + 1):
                 running = {"state": BuildState.RUNNING, "attempts": attempts}
@@ -125,10 +126,11 @@ class Builder:
                     if not (error.code is Code.SERVICE_UNAVAILABLE and error.retryable):
                         raise
                     record.say(error.message)
+                    cause = f": {error.message}"
                 await asyncio.sleep(_RETRY_SECONDS)
                 if self._changes.closing:
                     return
-        raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the build was interrupted {_ATTEMPTS} times")
+        raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the build was interrupted {_ATTEMPTS} times{cause}")
 
     async def _until_ended(self, build_id: str) -> None:
         with self._changes.of(build_id) as changed:

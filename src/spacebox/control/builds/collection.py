@@ -22,7 +22,7 @@ from spacebox.model.limits import MIB
 from spacebox.store import builds, layers
 from spacebox.store.database import Database
 from spacebox.store.layers import CacheEntry, Stored
-from spacebox.wire.layers import Keep, Stack
+from spacebox.wire.layers import Keep, stack_key
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,13 @@ class Holder:
     name: str
     pinned: set[str] = field(default_factory=set)
     """Add a layer in the very transaction that finds it."""
+    made: dict[str, int] = field(default_factory=dict)
+    """The sizes of those that it has not found, but made."""
 
 
 class _Kept(NamedTuple):
     layers: tuple[str, ...]
-    stacks: tuple[Stack, ...]
+    stacks: tuple[str, ...]
     images: tuple[str, ...]
 
 
@@ -71,10 +73,11 @@ def _trim(db: Connection, needed: set[str], budget: int) -> _Kept:
             budget -= cost
             counts[kind] += 1
             needed.update(spare.image.layers)
-            in_use.add(spare.image.digest)
+            if spare.image.workdir or not cached:  # the entry of a step or a blob is no image
+                in_use.add(spare.image.digest)
     for digest in sizes.keys() - needed:
         layers.forget(db, digest)
-    return _Kept(tuple(needed), tuple(set(stacks)), tuple(in_use))
+    return _Kept(tuple(needed), tuple(set(map(stack_key, stacks))), tuple(in_use))
 
 
 class Collector:

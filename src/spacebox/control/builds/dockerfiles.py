@@ -1,7 +1,7 @@
 """Carries out a Dockerfile's stages."""
 
+import asyncio
 import posixpath
-from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
@@ -12,6 +12,7 @@ from spacebox.control.builds.images import Images
 from spacebox.control.builds.logs import Log
 from spacebox.control.builds.runs import Runs
 from spacebox.control.builds.workshop import Workshop, key_of, stacked
+from spacebox.model import limits
 from spacebox.model.builds import images, stages, steps
 from spacebox.model.builds.lines import at_line
 from spacebox.model.builds.requests import Build, Cached
@@ -47,14 +48,15 @@ class Stages:
         self._origins: dict[Origin, Cached] = {stages.SCRATCH: Cached.of(())}
         self._settings: dict[Origin, Setting] = {}
         self.inputs: list[Input] = []
+        self._listed_bytes = 0
 
     def _template(self, db: Connection, name: str) -> Cached | None:
-        with suppress(SpaceError):
+        try:
             if not templates.entry_of(db, self._shop.scope, name):
                 return None
-        if "/" in name:
+        except SpaceError:  # it is no name of a template
             return None
-        image = templates.resolve(db, self._shop.scope, name).image
+        image = templates.use(db, self._shop.scope, name).image
         self._shop.holder.pinned.update(image.layers)
         return Cached(image, image.digest)
 
@@ -106,7 +108,11 @@ class Stages:
         shop, onto = self._shop, image.layers
         selections = await self._selections(work) if isinstance(work, Copy) else []
         hashes = [await shop.ask(wire.Fingerprint(each), wire.Hashes) for each in selections]
-        self.inputs += [Input(text, each.whole, each.files) for each in hashes] or [Input(text)]
+        for number, each in enumerate(hashes):
+            self._listed_bytes += sum(len(path) + len(digest) for path, digest in each.files.items())
+            listed = each.files if self._listed_bytes <= limits.INPUT_BYTES else {}
+            self.inputs.append(Input(excerpt(text) if number else text, each.whole, listed))
+        self.inputs += [] if hashes else [Input(text)]
         anywhere = replace(work, origin=None) if isinstance(work, Copy) else work
         key = key_of(type(work).__name__, onto, anywhere, [each.whole for each in hashes], image.sudo)
         if (added := await self._recall(key)) is not None:
@@ -140,7 +146,7 @@ class Stages:
             image = base.image
             opening = self._settings.get(stage.base) or await self._setting_of(image)
         self.inputs.append(Input(str(stage.opening), base.digest))
-        planned, setting = steps.plan(self._dockerfile, stage, opening)
+        planned, setting = await asyncio.to_thread(steps.plan, self._dockerfile, stage, opening)
         for step in planned:
             self._log.begin_step(f"line {step.line.number}: {step.line}")
             if step.line.keyword in stages.DESCRIPTIVE:

@@ -13,9 +13,10 @@ from spacebox.control.builds.collection import Holder
 from spacebox.control.worker_link import WorkerLink
 from spacebox.model import limits, times
 from spacebox.model.builds.requests import Cached
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.model.quotas import whole_mib
 from spacebox.model.templates import Layer
-from spacebox.store import layers
+from spacebox.store import layers, quotas
 from spacebox.store.database import Database
 from spacebox.wire import layers as wire
 
@@ -48,7 +49,18 @@ class Workshop:
 
     async def take(self, layer: Layer) -> str:
         self.holder.pinned.add(layer.digest)
-        await self.db.write(lambda db: layers.note(db, layer))
+        self.holder.made[layer.digest] = layer.size_bytes
+
+        def note(db: Connection) -> None:
+            most, made = quotas.lock(db, self.scope).template_mib, whole_mib(sum(self.holder.made.values()))
+            if most is not None and made > most:
+                message = (
+                    f"this takes {made} MiB or more, and the organization's quota is {most} MiB of templates"
+                )
+                raise SpaceError(Code.QUOTA_EXCEEDED, message, {"quota": "template_mib"})
+            layers.note(db, layer)
+
+        await self.db.write(note)
         return layer.digest
 
     async def make(self, call: wire.Call, *passing: socket.socket) -> str:

@@ -60,7 +60,9 @@ def at_line(number: int) -> Iterator[None]:
         if "line" in error.details:
             raise
         message = f"line {number} of the Dockerfile: {error.message}"
-        raise SpaceError(error.code, message, {"line": str(number)}) from None
+        raise SpaceError(
+            error.code, message, error.details | {"line": str(number)}, retryable=error.retryable
+        ) from None
 
 
 def words(text: str, escape: str) -> Iterator[re.Match[str]]:

@@ -21,6 +21,7 @@ _FLAGS: dict[str, tuple[str, ...]] = {
     "COPY": ("from", "chown", "chmod", "link"),
     "ADD": ("chown", "chmod", "link", "checksum"),
 }
+_TRIMMING = re.compile(r"\$\{[\w@*?$!-]*+[#%]")
 _STAGE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
 
 Origin = int | str
@@ -132,9 +133,16 @@ def read(text: str, given: Mapping[str, str], arch: str = "amd64") -> Dockerfile
     facts = {"PLATFORM": platform, "OS": "linux", "ARCH": arch, "VARIANT": ""}
     shared = {side + name: value for side in ("BUILD", "TARGET") for name, value in facts.items()}
     stages: list[Stage] = []
+    trimmings = 0
     for line in lines.read(text):
         with at_line(line.number):
             _check(line)
+            if line.keyword not in ("RUN", *DESCRIPTIVE):  # whose variables a shell expands, or nothing
+                trimmings += len(_TRIMMING.findall(line.whole))
+            if trimmings > limits.TRIMMINGS:
+                raise invalid(
+                    f"outside of RUN, ${{NAME#…}} and ${{NAME%…}} can be used {limits.TRIMMINGS} times"
+                )
             if line.keyword == "FROM":
                 stages.append(_open_stage(line, stages, shared, platform))
             elif stages:

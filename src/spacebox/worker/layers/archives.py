@@ -10,7 +10,7 @@ import os
 import stat
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any, Self
 
 import zstandard
@@ -22,6 +22,7 @@ FAULTS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, zstandard.Zstd
 
 _HEADER_BYTES = 1024 * 1024
 _CHUNK_BYTES = 256 * 1024
+_WATCHED_BYTES = 4 * 1024 * 1024
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b\x08": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -48,6 +49,7 @@ class Hashed:
         self._ahead = b""
         self.count = 0
         self.allowance = math.inf
+        self.now_and_then: Callable[[], None] = lambda: None
 
     def starts(self, size: int) -> bytes:
         self._ahead = self._file.read(size)
@@ -57,6 +59,8 @@ class Hashed:
         data, self._ahead = self._ahead[:size], self._ahead[size:]
         data += self._file.read(size - len(data))
         self._hash.update(data)
+        if (self.count + len(data)) // _WATCHED_BYTES > self.count // _WATCHED_BYTES:
+            self.now_and_then()
         self.count += len(data)
         self.allowance -= len(data)
         if self.allowance < 0:

@@ -25,6 +25,7 @@ from spacebox.worker.layers import children
 WORK = "work"
 BLOBS = "blobs"
 
+_LOGINS = "logins"
 _TASKS = 256
 
 
@@ -39,6 +40,8 @@ def _confine(scratch: Path, netns: str, uid: int, certificates: str, most_bytes:
     confined.show(scratch / WORK, root, linux.MS_NODEV, f"/{WORK}")
     (root / "etc/resolv.conf").write_text(f"nameserver {HOST_ADDRESS}\n")
     (root / "trusted").mkdir()
+    (root / _LOGINS).mkdir(0o700)  # in memory
+    os.chown(root / _LOGINS, uid, uid)
     if certificates:
         (root / "trusted/ca.crt").write_text(certificates)
     linux.pivot_to(root)
@@ -51,9 +54,13 @@ def _confine(scratch: Path, netns: str, uid: int, certificates: str, most_bytes:
 
 def _skopeo(reference: str, plain: bool, logins: dict[str, str], copies: bool) -> None:
     auths = {name: {"auth": base64.b64encode(login.encode()).decode()} for name, login in logins.items()}
-    Path("auth.json").write_text(json.dumps({"auths": auths}))
+    Path(f"/{_LOGINS}/auth.json").write_text(json.dumps({"auths": auths}))
     side = "src-" if copies else ""
-    options = [f"--{side}authfile=auth.json", f"--{side}cert-dir=/trusted", f"--{side}tls-verify={not plain}"]
+    options = [
+        f"--{side}authfile=/{_LOGINS}/auth.json",
+        f"--{side}cert-dir=/trusted",
+        f"--{side}tls-verify={not plain}",
+    ]
     if copies:
         keeping = ["--quiet", "--preserve-digests", "--retry-times=2", f"--dest-shared-blob-dir={BLOBS}"]
         arguments = ["copy", *options, *keeping, f"docker://{reference}", "oci:layout"]

@@ -114,7 +114,9 @@ class LayerService:
         with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
             if held and in_use is not None:
                 installed = Installed.load(home)
-                Drives(home).collect(installed, in_use, (*call.stacks, *self._custody.stacks_under_way()))
+                Drives(home).collect(
+                    installed, in_use, (*call.stacks, *map(wire.stack_key, self._custody.stacks_under_way()))
+                )
                 self._store.keep_only(
                     {*call.layers, *in_use, *(each.digest for each in installed.parts.values())}
                 )

@@ -13,7 +13,7 @@ from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model import limits
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.limits import MIB
 from spacebox.model.templates import Layer
 from spacebox.worker import linux, subprocesses
@@ -58,9 +58,14 @@ class Store:
         job |= {"most_bytes": settings.max_layer_mib * MIB, "spared_bytes": settings.min_free_disk_mib * MIB}
         async with self.scratch() as scratch:
             files.make_folder(partial := scratch / "layer", 0o755)
-            answer = await children.run(
-                unpack.__name__, job | {"target": partial}, limits.FETCH_SECONDS, source
-            )
+            try:
+                answer = await children.run(
+                    unpack.__name__, job | {"target": partial}, limits.FETCH_SECONDS, source
+                )
+            except children.Refused as error:
+                if str(error).startswith(unpack.SHORT_OF_DISK):
+                    raise SpaceError(Code.CAPACITY_UNAVAILABLE, str(error)) from None
+                raise
             layer = Layer(**json.loads(answer))
             self._held.setdefault(holder, set()).add(layer.digest)
             final = folder_of(self._home.layers, layer.digest)

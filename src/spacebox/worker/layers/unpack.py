@@ -19,6 +19,8 @@ from spacebox.worker.layers import archives, children
 from spacebox.worker.layers.archives import XATTR, Archive
 from spacebox.worker.layers.children import Refused
 
+SHORT_OF_DISK = "the host is short of disk"
+
 _ENTRY_BYTES = 4096
 _SECONDS = 1800
 _OPAQUE = "trusted.overlay.opaque"
@@ -89,7 +91,7 @@ def _make_way(entry: tarfile.TarInfo) -> None:
 def _require_room(size: int, spared_bytes: int) -> None:
     disk = os.statvfs("/")
     if spared_bytes and disk.f_bavail * disk.f_frsize - size < spared_bytes:
-        raise Refused(f"the host is short of disk: SPACE_MIN_FREE_DISK_MIB keeps {spared_bytes // MIB}")
+        raise Refused(f"{SHORT_OF_DISK}: SPACE_MIN_FREE_DISK_MIB keeps {spared_bytes // MIB}")
 
 
 def _extract(archive: Archive, most_bytes: int, spared_bytes: int) -> int:
@@ -126,6 +128,7 @@ def _extract(archive: Archive, most_bytes: int, spared_bytes: int) -> int:
                     if key.startswith(XATTR) and _kept(name := key.removeprefix(XATTR)):
                         os.setxattr(path, name, os.fsencode(value), follow_symlinks=False)
 
+    archive.plain.now_and_then = lambda: _require_room(0, spared_bytes)  # others write meanwhile
     archive.tar.extraction_filter = lambda entry, _: entry  # the chroot is the guard
     archive.tar.extractall("/", entries(), numeric_owner=True)
     return size

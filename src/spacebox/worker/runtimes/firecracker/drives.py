@@ -12,6 +12,7 @@ from pathlib import Path
 
 from spacebox.host import files
 from spacebox.host.home import Home
+from spacebox.wire.layers import stack_key
 from spacebox.worker import confined, guest_root, linux, subprocesses
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.runtimes.firecracker import calls
@@ -24,8 +25,8 @@ def _key(*sources: object) -> str:
     return "from-" + hashlib.sha256(repr(sources).encode()).hexdigest()
 
 
-def _root_key(layers: Sequence[str]) -> str:
-    return _key(tuple(layers), guest_root.MOUNT_POINTS)
+def _root_key(stack: str) -> str:
+    return _key(stack, guest_root.MOUNT_POINTS)
 
 
 def _programs_key(installed: Installed) -> str:
@@ -49,7 +50,8 @@ def _make(scratch: Path) -> Path:
 
 
 class Drives:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, require_disk: Callable[[int], None] = lambda _: None) -> None:
+        self._require_disk = require_disk
         self._home = home
         self._root = home.drives
 
@@ -73,6 +75,8 @@ class Drives:
             scratch.mkdir()
             try:
                 lay_out(scratch)
+                measure = ["du", "--summarize", "--apparent-size", "--block-size=1", f"{scratch}/root"]
+                self._require_disk(int(subprocesses.run(measure, _SECONDS).split()[0]))
                 return self._keep(_make(scratch), key)
             finally:
                 linux.unmount(scratch / "jail")
@@ -102,16 +106,14 @@ class Drives:
             (scratch / "root/agent/sudo").unlink()  # setuid works here, and the stand-in must not be found
 
         return {
-            calls.ROOT: self._obtain(_root_key(layers), stack),
+            calls.ROOT: self._obtain(_root_key(stack_key(layers)), stack),
             calls.PROGRAMS: self._obtain(_programs_key(installed), gather),
         }
 
-    def collect(
-        self, installed: Installed, in_use: Iterable[str], stacks: Iterable[Sequence[str]] = ()
-    ) -> None:
+    def collect(self, installed: Installed, in_use: Iterable[str], stacks: Iterable[str] = ()) -> None:
         """Removes those that neither an instance or snapshot nor a new sandbox would need."""
-        keys = {_root_key(each.release.image.layers) for each in installed.templates.values()}
-        keys |= {*map(_root_key, stacks), _root_key(()), _programs_key(installed)}
+        built_in = [(), *(each.release.image.layers for each in installed.templates.values())]
+        keys = {*map(_root_key, (*stacks, *map(stack_key, built_in))), _programs_key(installed)}
         with files.lock_if_free(self._root) as held:  # else one is being made, which may take minutes
             digests = {*in_use, *filter(None, map(self._find, keys))}
             for path in self._root.iterdir() if held else ():

@@ -15,6 +15,7 @@ from spacebox.model.states import Failure
 from spacebox.model.templates import Image
 from spacebox.wire.worker import Phase
 from spacebox.worker import agent, disks, guest_root, network
+from spacebox.worker.capacity import Capacity
 from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.machine import Machine
 from spacebox.worker.records import DISK, Build, Instance
@@ -55,7 +56,7 @@ class Firecracker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._home = Home(settings.home)
-        self._drives = Drives(self._home)
+        self._drives = Drives(self._home, Capacity(settings).require_disk)
         self._volumes = Volumes(self._home.volumes)
 
     async def new_build(self, shape: Shape, image: Image, installed: Installed) -> Build:
