@@ -30,7 +30,7 @@ class Tenant:
 
 
 def pytest_runtest_logreport(report):
-    if IN_RIG and report.failed:  # the summary may be an hour away
+    if report.failed and (IN_RIG or os.environ.get("CI") == "true"):  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)
 
 
