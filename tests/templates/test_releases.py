@@ -86,7 +86,7 @@ def test_a_commit_has_the_files_and_not_the_variables(api, runtime):
     running = box.start("sleep 600")
     copy = api.create(template=build(api, sandbox_id=box.id).reference, runtime=runtime)
     assert copy.sh("cat note; type git || echo $TOKEN; sudo id -u").split() == ["kept", "0"]
-    assert box.process(running)["exit_status"] is None
+    assert "state" not in box.process(running)
 
 
 @pytest.mark.slow

@@ -23,8 +23,9 @@ from spacebox.worker.records import Build, Instance
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1.0
-# A create is followed by its first command, which a refill is not to get in the way of.
-_QUIET_SECONDS = 0.05
+_REFILLS = max(1, (os.cpu_count() or 1) // 2)
+# A create is followed by its first command, which on a small host a refill would get in the way of.
+_QUIET_SECONDS = 0.15 if _REFILLS == 1 else 0
 _AFTER_FAULT_SECONDS = 300
 _AFTER_SHORTAGE_SECONDS = 10
 _SHORT = "the host is short of memory or disk"
@@ -260,7 +261,7 @@ class Pools:
 
     def _next(self) -> _Pool | None:
         """Refills take half of the cores at most, less one for each start that somebody waits for."""
-        room = max(1, (os.cpu_count() or 1) // 2) - self._starts - len(self._working)
+        room = _REFILLS - self._starts - len(self._working)
         if room <= 0 or time.monotonic() < max(self._quiet_at, self._short_until):
             return None
         for pool in self._lacking():
