@@ -15,7 +15,7 @@ def test_every_action_has_its_kind_and_result(api):
         times = [moment(operation.pop(f"{n}_at")) for n in ("created", "started", "completed", "updated")]
         assert times == sorted(times)
         assert isinstance(operation.pop("progress_message"), str)
-        assert bool(operation["result"].pop("start")) == (state == "running" and action != "resume")
+        assert bool(operation["result"].pop("start")) == (action == "create")
         assert operation == {
             "id": operation["id"],
             "kind": f"{action}_sandbox",

@@ -217,12 +217,16 @@ class Server:
         """Slots end with the server. Without any, a base snapshot may still be in the making."""
         if any(pool["wanted"] for pool in self.pools()):
             self.stop()
-        with suppress(AssertionError):
-            until(lambda: not self.leftovers() and not self._lacks_a_base())
+        self.await_bases()
 
     def await_bases(self):
+        def all_bound():
+            return all(
+                each and each.record.binding for each in map(Instance.load, self.home.instances.iterdir())
+            )
+
         if self.settings["base_snapshots_mib"] != 0:
-            until(lambda: not self._lacks_a_base() and not self.slots())
+            until(lambda: not self._lacks_a_base() and all_bound())
 
     def _lacks_a_base(self):
         pools = self.pools() if self.process.poll() is None else []

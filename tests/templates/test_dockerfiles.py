@@ -10,7 +10,7 @@ from harness.builds import build, layer_folder, release, submit
 from harness.contract import refused
 from harness.egress import add_secret, intercepting, policy, rule
 from harness.facts import FIRECRACKER
-from harness.images import digest, layer, member
+from harness.images import digest, layer, member, with_shell
 
 STAGES = """
 ARG WORD=unset
@@ -37,7 +37,18 @@ CMD ["ignored"]
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
+def test_a_step_runs_on_the_runtime_that_is_asked_for(api, runtime):
+    """On a small image, since a microVM's drive is made of all the layers below the step."""
+    text = "FROM scratch\nADD shell.tar /\nRUN read -r line < /proc/version; echo $line > /kernel"
+    built = build(api, text, [member("shell.tar", with_shell())], runtime=runtime, resources={"vcpu": 1})
+    box = api.create(template=built.reference, runtime=runtime)
+    assert files.read(box, "/kernel").decode().strip() == box.sh(
+        ["sh", "-c", "read -r a < /proc/version; echo $a"]
+    )
+
+
 def test_stages_copies_and_settings_come_out_as_written(api, runtime):
     context, small = {"a.txt": "a", "b.txt": "b", "c.md": "c"}, {"memory_mib": 256, "vcpu": 1}
     built = build(api, STAGES, context, build_args={"WORD": "given"}, runtime=runtime, resources=small)

@@ -82,10 +82,10 @@ def test_tagged_releases_count_against_a_quota(server, tenant):
 @pytest.mark.parametrize("runtime", ["gvisor", FIRECRACKER])
 def test_a_commit_has_the_files_and_not_the_variables(api, runtime):
     box = api.create(runtime=runtime, env={"TOKEN": "private"})
-    box.sh("echo kept > note; sudo rm /usr/bin/git")
+    box.sh("echo kept > note; sudo rm -r /usr/bin/git /etc/apt; sudo mkdir /etc/apt")
     running = box.start("sleep 600")
     copy = api.create(template=build(api, sandbox_id=box.id).reference, runtime=runtime)
-    assert copy.sh("cat note; type git || echo $TOKEN; sudo id -u").split() == ["kept", "0"]
+    assert copy.sh("cat note; ls /etc/apt; type git || echo $TOKEN; sudo id -u").split() == ["kept", "0"]
     assert "state" not in box.process(running)
 
 
