@@ -88,7 +88,7 @@ def shared_server(shared_servers, host_settings):
 @pytest.fixture
 def server(shared_server):
     """As by default, most of its sandboxes come from a base snapshot."""
-    return shared_server(runtime_fallback="gvisor", base_snapshots_mib=None)
+    return shared_server(runtime_fallback="gvisor", base_snapshots_mib=65536)
 
 
 @pytest.fixture

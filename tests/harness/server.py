@@ -213,13 +213,9 @@ class Server:
         found = filter(None, map(Instance.load, self.home.instances.iterdir()))
         return [each for each in found if each.record.binding is None]
 
-    def stop_warming(self):
-        """Slots end with the server. Without any, a base snapshot may still be in the making."""
-        if any(pool["wanted"] for pool in self.pools()):
-            self.stop()
-        self.await_bases()
-
     def await_bases(self):
+        """For a server that has no slots, and room for every base snapshot."""
+
         def all_bound():
             return all(
                 each and each.record.binding for each in map(Instance.load, self.home.instances.iterdir())
@@ -229,15 +225,16 @@ class Server:
             until(lambda: not self._lacks_a_base() and all_bound())
 
     def _lacks_a_base(self):
-        pools = self.pools() if self.process.poll() is None else []
-        return any(p["misses"] > 1 and not (p["base_snapshot_bytes"] or p["problem"]) for p in pools)
+        return any(p["misses"] > 1 and not (p["base_snapshot_bytes"] or p["problem"]) for p in self.pools())
 
-    def check_clean(self):
+    def check_clean(self, last=False):
         if self.process and self.process.poll() is None:
             with suppress(AssertionError):
                 self.await_collection()
-            if self.settings["base_snapshots_mib"] != 0:
-                self.stop_warming()
+            if last and self.settings["base_snapshots_mib"] != 0:
+                self.stop()  # which ends its slots, and any base snapshot in the making
+            else:
+                self.await_bases()
         assert self.leftovers() == []
         assert "Traceback" not in (log := self.log.read_text() if self.log.exists() else ""), log
 
@@ -245,7 +242,7 @@ class Server:
         try:
             if self.process and self.process.poll() is None:
                 self.delete_all()
-            self.check_clean()
+            self.check_clean(last=True)
         finally:
             self.stop()
             for client in filter(None, (self.api, self.operator)):
