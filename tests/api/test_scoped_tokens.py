@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from harness.api import Box, key
 from harness.waiting import until
 
@@ -56,6 +57,7 @@ def test_each_ability_opens_its_own_routes_and_no_other(server, api):
     assert box.state == "running"
 
 
+@pytest.mark.slow
 def test_a_token_works_until_it_expires_or_it_or_its_maker_is_revoked(server, tenant):
     box = tenant.api.create()
     brief, revoked, lasting = (mint(box, "commands", "ports", expires_in=time) for time in ("4s", "1h", "1h"))

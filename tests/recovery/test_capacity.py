@@ -51,6 +51,7 @@ def test_a_suspend_that_runs_out_of_disk_leaves_the_sandbox_as_it_was(own, snaps
     box.sh("sha256sum -c sum")
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_would_fill_the_hosts_disk_is_paused(new_server, runtime):
     server = new_server(runtimes=runtime)
     free_mib = int(subprocess.check_output(["df", "-m", "--output=avail", server.home.root]).split()[1])

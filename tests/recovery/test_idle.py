@@ -60,6 +60,7 @@ def test_use_moves_the_deadline_and_reading_does_not(api):
     assert deadline(box) > first
 
 
+@pytest.mark.slow
 def test_an_open_stream_keeps_a_sandbox_from_idling(api):
     box = api.create(idle_timeout="2s", idle_action="delete")
     assert box.sh("sleep 6; echo survived") == "survived"

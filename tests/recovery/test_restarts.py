@@ -201,6 +201,7 @@ def test_a_sandbox_whose_runtime_is_killed_fails_also_while_no_server_runs(own, 
     assert [box.read()["failure"]["reason"] for box in (first, second)] == ["runtime_exited"] * 2
 
 
+@pytest.mark.slow
 def test_after_a_reboot_each_sandbox_is_suspended_or_failed_with_the_cause(new_server, runtime, tmp_path):
     own = new_server(runtimes=runtime).start()
     running, paused, suspended, woken = boxes = [own.api.create(runtime=runtime) for _ in range(4)]
@@ -271,6 +272,7 @@ def test_a_damaged_snapshot_fails_the_wake_and_is_kept(own, runtime):
 
 
 @only_on("gvisor")
+@pytest.mark.slow
 def test_an_open_stream_ends_cleanly_when_the_server_stops(own, runtime):
     box = own.api.create(runtime=runtime)
     command = box.command("echo one; until [ -e go ]; do sleep 0.05; done; echo two")

@@ -31,6 +31,7 @@ def warmed(server, api=None, **request):
     return box
 
 
+@pytest.mark.slow
 def test_the_second_use_brings_a_base_snapshot_for_that_shape(own):
     def variant():
         return own.api.get("/v1/templates/seed").json()["variants"][0]

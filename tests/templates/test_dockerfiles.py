@@ -63,6 +63,7 @@ def test_stages_copies_and_settings_come_out_as_written(api, runtime):
     assert len(api.get("/v1/sandboxes").json()["data"]) == 1
 
 
+@pytest.mark.slow
 def test_a_step_is_cached_until_what_it_rests_on_changes(api):
     text = f"FROM seed\nRUN echo {uuid.uuid4()}\nCOPY a .\nRUN cat a"
     first = build(api, text, {"a": "one\n", "b": "one"})
@@ -76,6 +77,7 @@ def test_a_step_is_cached_until_what_it_rests_on_changes(api):
     assert (copy["step"], copy["files"]) == ("COPY a .", {"a": digest(b"two\n")})
 
 
+@pytest.mark.slow
 def test_a_failed_build_shows_its_step_and_output_and_changes_nothing(api):
     good = build(api, "FROM scratch").reference
     error = build(api, "FROM seed\n\nRUN echo last words >&2; exit 3", settings={"description": "new"}).error

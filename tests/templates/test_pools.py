@@ -47,6 +47,7 @@ def test_a_slot_gets_all_that_is_the_sandboxs_at_the_claim_and_serves_once(new_s
     assert not waiting & {slot.folder for slot in own.slots()}
 
 
+@pytest.mark.slow
 def test_by_default_the_first_create_finds_a_slot_and_the_pool_grows_with_demand(new_server):
     own = new_server(**AS_BY_DEFAULT).start()
     assert own.await_pool(1, template="seed:latest")["slots"] is None

@@ -18,6 +18,7 @@ def holding(api, text, **fields):
     return build(api, "FROM scratch\nCOPY text /", {"text": text}, **fields)
 
 
+@pytest.mark.slow
 def test_a_tag_moves_and_a_sandbox_stays_on_its_release(api):
     first = holding(api, "first", tags=["1"]).reference
     box = api.create(template="app")
