@@ -54,7 +54,7 @@ def _fetch_pandas(folder: str) -> bool:
 def bench(runtime: str | None, only: Sequence[str], no_pandas: bool, as_json: bool, **counts: int) -> None:
     """Time sandboxes, egress and transfers through the public API, beside baselines.
 
-    On two cores it takes about 20 minutes, half of them for the throughput.
+    On two cores it can take an hour, half of it for the throughput.
     """
     settings = fit_settings()
     with tempfile.TemporaryDirectory(prefix="spacebox-") as folder:
