@@ -11,6 +11,8 @@ from harness.world import RECORDS
 
 from spacebox.model.egress.credentials import PLACEHOLDER
 
+pytestmark = pytest.mark.slow
+
 PROFILES = {"partner": {"allow": [{"domain": "other.test"}]}}
 
 
@@ -90,7 +92,6 @@ def test_options_add_to_a_file_and_a_live_policy_is_replaced_while_its_events_ar
     assert (follower.returncode, errors, b'"allow"' in rest) == (0, b"", False)
 
 
-@pytest.mark.slow
 def test_with_no_server_a_secret_is_typed_unseen_and_kept(new_server):
     home = new_server()
     keyboard, terminal = pty.openpty()

@@ -15,6 +15,8 @@ import pytest
 from harness.ports import serve
 from harness.server import SPACEBOX
 
+pytestmark = pytest.mark.slow
+
 
 def ok(server, *arguments, **options):
     result = server.cli(*arguments, **options)
@@ -73,7 +75,6 @@ def test_run_copies_in_and_out(server, tmp_path):
     assert server.cli("run", "--out", ".", "true").returncode == 2
 
 
-@pytest.mark.slow
 def test_cp_diff_ps_logs_snapshot_rollback_fork_and_volume(server, api, tmp_path):
     box = api.create(name="work")
     (tmp_path / "dir").mkdir()

@@ -24,6 +24,8 @@ from harness.server import processes
 from harness.waiting import until
 from harness.world import ECHO_PORT, RECORDS
 
+pytestmark = pytest.mark.slow
+
 ORIGIN = RECORDS["origin.test"]
 
 HOARD = f"""{PATIENT}
@@ -86,7 +88,6 @@ def test_with_the_gateway_dead_nothing_gets_out_and_it_comes_back_by_itself(serv
     assert statuses(box, f"http://{RECORDS['other.test']}/") == [403]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("role", ["control", "worker"])
 def test_a_flow_outlives_another_roles_crash_and_policies_can_be_changed_after_it(server, under, world, role):
     box = under(policy("origin.test"))
@@ -100,7 +101,6 @@ def test_a_flow_outlives_another_roles_crash_and_policies_can_be_changed_after_i
     assert len(recorded(box, kind="connection", host="origin.test")) == 1
 
 
-@pytest.mark.slow
 def test_after_a_restart_of_everything_the_guest_still_trusts_the_same_ca(server, under):
     box = under(intercepting("origin.test"))
     server.crash("supervisor")
@@ -140,7 +140,6 @@ def test_a_guest_at_its_cap_of_look_ups_is_refused_and_another_is_not(under, wor
     assert recorded(greedy, reason="too_many_lookups")
 
 
-@pytest.mark.slow
 def test_a_guest_that_reads_nothing_holds_its_origins_back_and_a_delete_closes_them(under, world):
     greedy, modest = under(policy("origin.test")), under(policy("origin.test"))
     with greedy.attach(greedy.command(["python3", "-c", NEVER_READ])) as frames:
@@ -152,7 +151,6 @@ def test_a_guest_that_reads_nothing_holds_its_origins_back_and_a_delete_closes_t
     assert sum(each["bytes_received"] for each in greedy.egress_events(limit=100)) < 1 << 30
 
 
-@pytest.mark.slow
 @on_every_runtime
 def test_it_works_under_src_valid_mark_strict_reverse_paths_and_a_forward_chain_that_drops(
     new_server, world, runtime

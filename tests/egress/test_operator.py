@@ -8,6 +8,8 @@ from harness.egress import any_tcp, curl, intercepting, policy, statuses, talk
 from harness.world import GREETING_PORT, PROXY, PROXY_LOGIN, PROXY_PORT, RECORDS
 from harness.world_services import GREETING
 
+pytestmark = pytest.mark.slow
+
 HEADER = "X-Space-Egress-Profiles"
 LAB, VAULT, INSIDE = (RECORDS[f"{name}.corp.test"] for name in ("lab", "vault", "inside"))
 UNTRUSTED = 60  # curl's exit code, which shows that the origin's own certificate came through
@@ -80,7 +82,6 @@ def test_a_bad_profile_stops_the_start_and_names_profile_field_and_reason(new_se
     assert "lab.organizations is required, since it opens the private" in result.stderr
 
 
-@pytest.mark.slow
 def test_a_sandbox_outlives_its_profile_but_cannot_take_a_new_policy_without_it(new_server, world):
     profiles = {"partner": {"allow": [{"domain": "other.test"}]}}
     server = new_server(egress_profiles=json.dumps(profiles), **world.settings).start()
@@ -92,7 +93,6 @@ def test_a_sandbox_outlives_its_profile_but_cannot_take_a_new_policy_without_it(
     assert statuses(box, "http://other.test/", "http://origin.test/") == [200, 0]
 
 
-@pytest.mark.slow
 def test_public_flows_go_through_the_upstream_proxy_to_the_address_that_was_judged(new_server, world):
     settings = {"upstream_proxy": f"http://{PROXY_LOGIN}@{PROXY}:{PROXY_PORT}", **world.settings}
     server = new_server(egress_private_ranges="10.77.1.0/24", **settings).start()
@@ -108,7 +108,6 @@ def test_public_flows_go_through_the_upstream_proxy_to_the_address_that_was_judg
     assert PROXY_LOGIN.partition(":")[2] not in server.log.read_text() + box.sh("env")
 
 
-@pytest.mark.slow
 def test_a_proxy_can_be_given_names_that_only_it_resolves(new_server, world):
     settings = {"upstream_proxy": f"http://{PROXY_LOGIN}@{PROXY}:{PROXY_PORT}", **world.settings}
     server = new_server(upstream_proxy_by_name="true", **settings).start()
@@ -119,7 +118,6 @@ def test_a_proxy_can_be_given_names_that_only_it_resolves(new_server, world):
     assert "proxy-authorization" not in world.requests[1].headers
 
 
-@pytest.mark.slow
 def test_a_proxys_refusal_is_passed_on_as_the_cause(new_server, world):
     server = new_server(upstream_proxy=f"{PROXY}:{PROXY_PORT}", **world.settings).start()
     reply = curl(server.api.create(network_policy=policy("origin.test")), "http://origin.test/")
