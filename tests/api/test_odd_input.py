@@ -9,6 +9,7 @@ from harness.contract import unknown
 from pydantic import ValidationError
 
 from spacebox.api.admin.organizations import CreateApiKey
+from spacebox.api.native.builds import StartBuild
 from spacebox.api.native.commands import CreateCommand
 from spacebox.api.native.sandboxes import CreateSandbox
 from spacebox.wire import codec
@@ -89,7 +90,7 @@ def test_no_path_query_or_header_gives_a_500(server, box):
             answered(box.api.get(command["attach"]["events_url"], headers=headers))
 
 
-@pytest.mark.parametrize("shape", [CreateSandbox, CreateCommand, CreateApiKey])
+@pytest.mark.parametrize("shape", [CreateSandbox, CreateCommand, CreateApiKey, StartBuild])
 def test_a_body_full_of_mistakes_costs_no_more_than_one_with_a_few(shape):
     many = {str(n): None for n in range(1000)}
     body = many | {"env": many, "metadata": many, "command": [0] * 1000, "allowed_surfaces": [0] * 1000}

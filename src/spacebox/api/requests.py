@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from datetime import datetime
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Header, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, FailFast
+from pydantic import BaseModel, ConfigDict, FailFast, model_validator
 from pydantic_core import from_json
 from starlette.responses import Response
 from starlette.types import Message
@@ -50,6 +51,21 @@ Map = Annotated[dict[str, T], _FailFast()]
 
 class Body(BaseModel):
     model_config = ConfigDict(strict=True)
+
+
+class Closed(Body):
+    """A misspelt key is refused."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _enough_to_refuse(cls, body: object) -> object:
+        """Keeps one unknown field at most: describing a body full of them would take long."""
+        if not isinstance(body, dict):
+            return body
+        unknown = islice((name for name in body if name not in cls.__pydantic_fields__), 1)
+        return {name: body[name] for name in (*cls.__pydantic_fields__, *unknown) if name in body}
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from spacebox.api.admin.shapes import (
     ApiKey,
-    Closed,
     Organization,
     User,
     show_key,
@@ -15,7 +14,7 @@ from spacebox.api.admin.shapes import (
     show_user,
 )
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Items, Route, errors
+from spacebox.api.requests import WITH_BODY, Closed, Items, Route, errors
 from spacebox.control.service import Control
 from spacebox.model import ids
 from spacebox.model.accounts import Caller, Role, Surface

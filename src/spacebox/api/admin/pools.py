@@ -5,9 +5,8 @@ from typing import Literal
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, Field
 
-from spacebox.api.admin.shapes import Closed
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import WITH_BODY, Route, errors
+from spacebox.api.requests import WITH_BODY, Closed, Route, errors
 from spacebox.control import pools
 from spacebox.control.service import Control
 from spacebox.model import ids

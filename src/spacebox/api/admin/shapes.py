@@ -1,25 +1,10 @@
-"""Organizations, users and keys as JSON, and the base of the requests on them."""
+"""Organizations, users and keys as JSON."""
 
 from datetime import datetime
-from itertools import islice
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel
 
-from spacebox.api.requests import Body
 from spacebox.model import accounts
-
-
-class Closed(Body):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _enough_to_refuse(cls, body: object) -> object:
-        """Keeps one unknown field at most: describing a body full of them would take long."""
-        if not isinstance(body, dict):
-            return body
-        unknown = islice((name for name in body if name not in cls.__pydantic_fields__), 1)
-        return {name: body[name] for name in (*cls.__pydantic_fields__, *unknown) if name in body}
 
 
 class Organization(BaseModel):

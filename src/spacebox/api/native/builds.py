@@ -7,9 +7,20 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 
 from spacebox.api.gate import caller_of
-from spacebox.api.native.template_settings import Closed, ClosedResources, TemplateSettings
+from spacebox.api.native.template_settings import ClosedResources, TemplateSettings
 from spacebox.api.native.transfers import ARCHIVE, body_of
-from spacebox.api.requests import WITH_BODY, Body, IdempotencyKey, Items, Limit, Map, Paging, Route, errors
+from spacebox.api.requests import (
+    WITH_BODY,
+    Body,
+    Closed,
+    IdempotencyKey,
+    Items,
+    Limit,
+    Map,
+    Paging,
+    Route,
+    errors,
+)
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.model import ids, limits

@@ -2,20 +2,14 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from spacebox.api.native.sandbox_requests import Resources, WithIdlePolicy
-from spacebox.api.requests import Body, Items, Map
+from spacebox.api.requests import Closed, Items, Map
 from spacebox.model import apps, shapes, templates
 from spacebox.model.builds.requests import Declarations
 from spacebox.model.egress.documents import read_policy
 from spacebox.model.errors import invalid
-
-
-class Closed(Body):
-    """People write these by hand, so a misspelt key is refused."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Readiness(Closed):
