@@ -175,7 +175,8 @@ class Server:
             f"mount {m.point}" for m in mounts() if m.point.is_relative_to(home.root) and m.point != home.root
         ]
         for root in dict.fromkeys(json.loads(FACTS["cgroup"])["folders"].values()):
-            found += map(str, Path(root).glob(f"**/spacebox-{home.id}-*"))
+            # Unlike glob, walk passes over a cgroup that is removed meanwhile.
+            found += [path for path, _, _ in os.walk(root) if f"/spacebox-{home.id}-" in path]
         return found + [
             f"process {pid}"
             for pid, (_, argv) in processes().items()
