@@ -31,6 +31,7 @@ from spacebox.store import sandboxes, sessions
 from spacebox.store.database import Database
 from spacebox.wire import frames
 from spacebox.wire.agent import MAX_SEQ, Agreed, AttachReply, ExitReply
+from spacebox.wire.racing import within
 
 _WAKE_SECONDS = 5.0
 _RECONNECT_SECONDS = 120.0
@@ -222,13 +223,15 @@ class Attachment:
         while True:
             await asyncio.sleep(_HOLD_SECONDS)
             if self._connection and self._connection.closed:
-                with suppress(SpaceError):
+                with suppress(SpaceError, TimeoutError):
                     sandbox = await self._sandboxes.get(self.session.org_id, self.session.sandbox_id)
-                    if sandbox.state is State.RUNNING:
+                    # A suspend may have to wait for its turn, and the guest runs until then.
+                    if sandbox.state in (State.RUNNING, State.SUSPENDING):
                         self.sandbox = sandbox
-                        await self.agents.call(
+                        hold = self.agents.call(
                             sandbox, "hold", Agreed, id=self.session.id, reader=self._reader
                         )
+                        await within(None if sandbox.state is State.RUNNING else _HOLD_SECONDS, hold)
 
     async def close(self) -> None:
         await self._link.aclose()

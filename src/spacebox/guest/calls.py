@@ -69,6 +69,7 @@ class Agent:
     def call_bind(self, request: "Json", link: Link) -> "Json":
         identity.reseed(bytes.fromhex(request["entropy"]), self._on_linux)
         self._key = request["key"].encode()
+        self.table.renew_holds()
         # They led to the host of an earlier instance, which will never answer.
         for stale in self._links - {link}:
             try:
@@ -97,11 +98,14 @@ class Agent:
 
     def call_set_clock(self, request: "Json", link: Link) -> "Json":
         time.clock_settime(time.CLOCK_REALTIME, request["time"])
+        self.table.renew_holds()
         return {}
 
     def call_sync(self, request: "Json", link: Link) -> "Json":
+        self.table.renew_holds()
         os.sync()
         volumes.settle()
+        self.table.renew_holds()
         return {}
 
     def call_run_hook(self, request: "Json", link: Link) -> "Json":

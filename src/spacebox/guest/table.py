@@ -90,6 +90,11 @@ class Table:
                 raise Refusal("unknown_process", "the process was not found")
             return self._commands[process_id]
 
+    def renew_holds(self) -> None:
+        """Around a save and a restore, the host cannot do that, for however long they take."""
+        for command, _ in self.alive():
+            command.log.renew_holds()
+
     def alive(self) -> "list[tuple[Command, Group]]":
         """Commands of which any process is left, the ones that have exited included."""
         with self._changed:
