@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 GREETING = "SSH-2.0-world\r\n"
 
 
-def pump(source, sink):
+def _pump(source, sink):
     with suppress(OSError):
         while data := source.recv(1 << 16):
             sink.sendall(data)
@@ -18,7 +18,7 @@ def pump(source, sink):
 
 
 def echo(sock, *_):
-    pump(sock, sock)
+    _pump(sock, sock)
 
 
 def greet(sock, *_):
@@ -59,5 +59,5 @@ def proxy(sock, _, world, login):
             kept = [each for each in headers if not each.lower().startswith(("proxy-", "connection:"))]
             lines = [f"{method} {path} {version}", *kept, "Connection: close", "", ""]
             origin.sendall("\r\n".join(lines).encode("latin-1"))
-        threading.Thread(target=pump, args=[sock, origin], daemon=True).start()
-        return pump(origin, sock)
+        threading.Thread(target=_pump, args=[sock, origin], daemon=True).start()
+        return _pump(origin, sock)

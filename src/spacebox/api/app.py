@@ -9,7 +9,6 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 import spacebox
 from spacebox.api import openapi
 from spacebox.api.admin import auth, organizations, pools
-from spacebox.api.e2b.entry import E2b
 from spacebox.api.gate import Gate
 from spacebox.api.native import (
     builds,
@@ -17,7 +16,6 @@ from spacebox.api.native import (
     credentials,
     egress,
     files,
-    interpreter,
     operations,
     ports,
     sandboxes,
@@ -50,7 +48,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         exception_handlers={HTTPException: _routing_error},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(Gate, control=control, data_plane=data_plane, claim=E2b(control, data_plane).claim)
+    app.add_middleware(Gate, control=control, data_plane=data_plane)
     for module in (
         commands,
         dataplane,
@@ -59,7 +57,6 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         sandboxes,
         files,
         transfers,
-        interpreter,
         sessions,
         ports,
         tokens,

@@ -68,23 +68,14 @@ class Group(ABC):
         except OSError:
             return  # root has made a cgroup in it
 
-    def spare_the_rest(self) -> None:
-        """From now on, where the kernel ends a process for lack of memory, it leaves the others."""
-        if os.path.exists(switch := f"{self._folder}/memory.oom.group"):
-            write(switch, 0)
-            self.reusable = False
-
-    def sizes(self) -> dict[int, int]:
-        found = {}
+    def resident_bytes(self) -> int:
+        total = 0
         for pid in self.pids():
             try:
-                found[pid] = int(read(f"/proc/{pid}/statm").split()[1]) * _PAGE_BYTES
+                total += int(read(f"/proc/{pid}/statm").split()[1]) * _PAGE_BYTES
             except (OSError, IndexError):
                 continue
-        return found
-
-    def resident_bytes(self) -> int:
-        return sum(self.sizes().values())
+        return total
 
 
 class Groups(ABC):

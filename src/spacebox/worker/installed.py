@@ -19,7 +19,6 @@ class Part:
     """Changes when the part would be made differently."""
     digest: str
     version: str = ""
-    size_bytes: int = 0
 
 
 @dataclass(frozen=True)
