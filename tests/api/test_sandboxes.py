@@ -48,6 +48,9 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
         "max_lifetime": None,
         "suspended_retention": None,
         "checkpoint_every": None,
+        "deadline": None,
+        "deadline_action": None,
+        "ports_public": False,
         "volume_mounts": [],
         "forked_from": None,
     }

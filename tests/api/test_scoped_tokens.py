@@ -12,6 +12,7 @@ OPEN_TO = {
     "commands": {
         *("createCommand", "createProcessSession", "createTerminalSession", "listProcesses", "getProcess"),
         *("streamProcessEvents", "killProcess", "signalProcess"),
+        *("runCode", "createCodeContext", "listCodeContexts", "restartCodeContext", "deleteCodeContext"),
     },
     "files": {
         *("statFile", "listFiles", "readFile", "writeFile", "writeFiles", "makeDirectory", "removePath"),

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from harness.server import SPACEBOX
 
-from spacebox.cli import bench_report
+from spacebox.cli import bench, bench_report
 
 
 def ok(server, *arguments):
@@ -56,7 +56,7 @@ def test_env_points_a_client_with_another_home_at_the_server(server, tmp_path):
         ["sh", "-c", script, "sh", *SPACEBOX], env=server.environment | {"ELSEWHERE": str(tmp_path)}
     )
     assert sandbox_id.encode() in listing
-    assert ok(server, "env", "--json") == {
+    assert {name: value for name, value in ok(server, "env", "--json").items() if "SPACE_" in name} == {
         "SPACE_API_URL": server.api_url,
         "SPACE_DATA_PLANE_URL": server.data_plane_url,
         "SPACE_API_TOKEN": server.home.tenant_key.read_text().strip(),
@@ -205,6 +205,7 @@ def test_bench_reports_every_measure_beside_bare_runsc_and_cleans_up(new_server)
     counts = ("--lifecycles=3", "--at-once=3", "--downloads=1", "--download-mib=4")
     counts += ("--transfers=1", "--transfer-mib=4", "--files=100", "--no-pandas", "--used-files=100")
     counts += ("--arrivals=3", "--tasks=4")
+    counts += tuple(f"--only={part}" for part in bench.PARTS if part != "e2b")
     result = server.cli("bench", "--json", *counts, timeout=880)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)

@@ -26,6 +26,7 @@ def test_http_streams_websockets_and_tcp_reach_a_port_on_the_guests_loopback(box
     with at(box, 3000, token) as browser:
         seen = browser.get("/seen/a%2Fb?x=1&token=theirs").json()
         assert (seen["path"], seen["headers"]["host"]) == ("/seen/a%2Fb?x=1&token=theirs", "localhost:3000")
+        assert {"Host", "User-Agent"} <= set(seen["names"])
         assert browser.post("/echo", content=body).content == body
         assert browser.put("/echo", content=iter([body[:10], body[10:]])).content == body
         assert (browser.head("/seen").status_code, browser.get("/status/404").status_code) == (200, 404)

@@ -110,8 +110,9 @@ def test_one_release_serves_both_runtimes_and_a_microvm_gets_the_cpus_that_it_as
 def test_bench_reports_every_measure_beside_bare_firecracker_and_cleans_up(new_server):
     server = new_server(runtimes="firecracker", pool_slots=1)
     counts = ("--lifecycles=1", "--at-once=2", "--downloads=1", "--download-mib=1")
-    counts += ("--transfers=1", "--transfer-mib=1", "--files=10", "--no-pandas", "--used-files=10")
-    counts += ("--arrivals=2", "--tasks=1")
+    counts += ("--transfers=1", "--transfer-mib=1", "--files=10", "--arrivals=2")
+    # The other parts do nothing of their own on this runtime.
+    counts += tuple(f"--only={part}" for part in ("lifecycles", "arrivals", "idle", "egress", "files"))
     result = server.cli("bench", "--json", *counts, timeout=580 * PATIENCE)
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)

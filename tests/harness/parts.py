@@ -1,12 +1,16 @@
-"""Fetches what only some tests need: Node and Vite for guests, and servers and Chromium for the host."""
+"""Fetches what only some tests need: Node and Vite for guests, servers, Chromium and E2B's SDKs."""
 
 import os
 import subprocess
+import sys
+from dataclasses import replace
+from datetime import date
 from functools import partial
 
-from spacebox.host import packages
+from spacebox.host import packages, tasks
 from spacebox.host.home import Home
 from spacebox.host.progress import say
+from spacebox.model import built_ins
 from spacebox.provision.cache import Cache, is_whole, recipe_of
 from spacebox.provision.debian import SUITE, Debian
 
@@ -26,14 +30,48 @@ def _node(task, archive, scratch):
     subprocess.run(["sh", "-ec", _PACK, "sh", scratch / "root", archive], check=True)
 
 
-def _vite(task, archive, scratch):
-    say("fetching Vite with npm, for the guest of a test")
-    environment = os.environ | task.proxies | task.client_variables | task.arguments["environment"]
-    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--no-fund", "--force"]
-    subprocess.run(
-        [*install, f"--cache={scratch}/cache", f"--prefix={scratch}", _VITE], env=environment, check=True
-    )
+def _client_environment(task):
+    return os.environ | task.proxies | task.client_variables | task.arguments["environment"]
+
+
+def _npm(task, names, archive, scratch):
+    say(f"fetching {' and '.join(names)} with npm, for some tests")
+    install = ["npm", "install", "--silent", "--ignore-scripts", "--no-audit", "--no-fund"]
+    options = [f"--cache={scratch}/cache", f"--prefix={scratch}", *(["--force"] if _VITE in names else [])]
+    subprocess.run([*install, *options, *names], env=_client_environment(task), check=True)
     subprocess.run(["tar", "-cf", archive, "-C", scratch, "node_modules"], check=True)
+
+
+def _pip(task, names, archive, scratch):
+    say(f"fetching {' and '.join(names)} with pip, for some tests")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check", "--no-cache-dir"]
+    options = ["--root-user-action=ignore", "--no-warn-conflicts", f"--target={scratch}/packages"]
+    subprocess.run([*install, *options, *names], env=_client_environment(task), check=True)
+    subprocess.run(["tar", "-cf", archive, "-C", scratch / "packages", "."], check=True)
+
+
+def _sdk(task, scratch, name):
+    """One that is not pinned is fetched again each month."""
+    fetch, *names = E2B_SDKS[name]
+    recipe = (*names, sys.version, None if "==" in names[0] else date.today().strftime("%Y-%m"))
+    archive = _cached(task, "sdk", recipe, lambda task, *places: fetch(task, names, *places))
+    (folder := scratch / name).mkdir()
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
+    return str(folder)
+
+
+def _workbench(task, scratch):
+    """A further home for the tests to copy."""
+    settings = replace(task.settings, home=scratch / "workbench")
+    arguments = {"templates": [built_ins.BASE, built_ins.INTERPRETER]}
+    tasks.run("setup", replace(task, settings=settings, arguments=arguments)).check_returncode()
+
+
+E2B_SDKS = {
+    "old_sdk": (_pip, "e2b==2.21.1", "e2b-code-interpreter==2.6.2"),
+    "new_sdk": (_pip, "e2b", "e2b-code-interpreter"),
+    "js_sdk": (_npm, "e2b", "@e2b/code-interpreter"),
+}
 
 
 def _cached(task, name, recipe, build):
@@ -54,11 +92,13 @@ def _server(scratch, package, program):
 
 def obtain(task, fixtures, scratch):
     """The facts that those fixtures need."""
-    facts = {}
+    facts = {name: _sdk(task, scratch, name) for name in E2B_SDKS if name in fixtures}
+    if "workbench_home" in fixtures:
+        _workbench(task, scratch)
     if "node_archive" in fixtures:
         facts["node"] = _cached(task, "node", (SUITE, _PACKAGES, _PACK), _node)
     if "vite_archive" in fixtures:
-        facts["vite"] = _cached(task, "vite", (_VITE,), _vite)
+        facts["vite"] = _cached(task, "vite", (_VITE,), lambda task, *places: _npm(task, [_VITE], *places))
     if "chromium" in fixtures:
         packages.install(packages.missing({"chromium": "chromium"}), Home(task.settings.home), task.owner)
     if "nginx" in fixtures:

@@ -65,7 +65,8 @@ class Web(BaseHTTPRequestHandler):
                 time.sleep(0.02)
             self.wfile.write(b"7\r\nsecond\n\r\n0\r\n\r\n" if route[1] == "drip" else b"")
         else:
-            self.reply(json.dumps({"path": self.path, "headers": seen}).encode())
+            names = self.headers.keys()
+            self.reply(json.dumps({"path": self.path, "headers": seen, "names": names}).encode())
 
     do_HEAD = do_POST = do_PUT = do_GET
 

@@ -88,6 +88,7 @@ class Rig:
             "SPACE_CGROUP_PARENT": cgroup.oci_path,
             "SPACE_FIRECRACKER": str(self._scratch / "rig/bin/firecracker"),
             "SPACE_KVM_TRIAL_SECONDS": str(BOOT_SECONDS),
+            "SPACE_GVISOR_PLATFORM": "ptrace",  # systrap's threads spin while they wait, on the one CPU
         }
         facts = facts | {
             "rig": True,

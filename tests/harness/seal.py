@@ -45,6 +45,7 @@ PASSED_ON = (
     "CI",
     "TERM",
     "COLUMNS",
+    "E2B_SUITES",
     "HOME",
     "SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",

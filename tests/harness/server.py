@@ -39,7 +39,10 @@ def processes():
 
 
 class Server:
-    """Keyword arguments are settings; None leaves one unset. `config` is the text of config.toml."""
+    """Keyword arguments are settings; None leaves one unset. `config` is the text of config.toml.
+
+    `set_up` may name another home of the seal's to copy.
+    """
 
     def __init__(self, folder, set_up=True, variables=(), config=None, **settings):
         self.home = Home(folder / "home")
@@ -59,7 +62,7 @@ class Server:
             (self.home.root / "config.toml").write_text(config)
         if set_up:
             self.home.worker.mkdir(0o700, parents=True, exist_ok=True)
-            base = Home(Path(FACTS["scratch"]) / "base")
+            base = Home(Path(FACTS["scratch"]) / ("base" if set_up is True else set_up))
             same_disk = base.root.stat().st_dev == self.home.worker.stat().st_dev
             subprocess.run(
                 [

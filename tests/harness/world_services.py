@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 GREETING = "SSH-2.0-world\r\n"
 
 
-def _pump(source, sink):
+def pump(source, sink):
     with suppress(OSError):
         while data := source.recv(1 << 16):
             sink.sendall(data)
@@ -18,7 +18,7 @@ def _pump(source, sink):
 
 
 def echo(sock, *_):
-    _pump(sock, sock)
+    pump(sock, sock)
 
 
 def greet(sock, *_):
@@ -59,5 +59,5 @@ def proxy(sock, _, world, login):
             kept = [each for each in headers if not each.lower().startswith(("proxy-", "connection:"))]
             lines = [f"{method} {path} {version}", *kept, "Connection: close", "", ""]
             origin.sendall("\r\n".join(lines).encode("latin-1"))
-        threading.Thread(target=_pump, args=[sock, origin], daemon=True).start()
-        return _pump(origin, sock)
+        threading.Thread(target=pump, args=[sock, origin], daemon=True).start()
+        return pump(origin, sock)

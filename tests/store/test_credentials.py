@@ -37,9 +37,9 @@ def test_a_name_is_taken_once_in_an_organization_and_the_error_shows_no_value(db
 
 
 def test_a_rotation_changes_one_value_and_its_time(db, ours, now):
-    later = now + timedelta(days=1)
-    credentials.set_value(db, "ours", "rotated", later)
-    assert credentials.of_organization(db, "org") == [replace(ours, updated_at=later)]
+    rotated = replace(ours, updated_at=now + timedelta(days=1), version=2)
+    credentials.set_value(db, rotated, "rotated")
+    assert credentials.of_organization(db, "org") == [rotated]
     assert credentials.sealed_values(db, "org", ["ours"]) == {"ours": "rotated"}
     assert credentials.sealed_values(db, "other", ["theirs"]) == {"theirs": "their sealed value"}
 

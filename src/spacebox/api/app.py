@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 import spacebox
 from spacebox.api import openapi
 from spacebox.api.admin import auth, organizations, pools
+from spacebox.api.e2b.entry import E2b
 from spacebox.api.gate import Gate
 from spacebox.api.native import (
     builds,
@@ -16,6 +17,7 @@ from spacebox.api.native import (
     credentials,
     egress,
     files,
+    interpreter,
     operations,
     ports,
     sandboxes,
@@ -48,7 +50,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         exception_handlers={HTTPException: _routing_error},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.add_middleware(Gate, control=control, data_plane=data_plane)
+    app.add_middleware(Gate, control=control, data_plane=data_plane, claim=E2b(control, data_plane).claim)
     for module in (
         commands,
         dataplane,
@@ -57,6 +59,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         sandboxes,
         files,
         transfers,
+        interpreter,
         sessions,
         ports,
         tokens,

@@ -5,11 +5,14 @@ import resource
 import socket
 import ssl
 from collections.abc import Callable, Sized
-from contextlib import suppress
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from spacebox.model import limits
+from spacebox.wire.channel import ready
+from spacebox.wire.racing import within
+
+_HANDSHAKE = b"\x16"
 
 
 def _most_connections() -> int:
@@ -51,18 +54,33 @@ class TlsDoor:
     """Holds handshakes to the same two limits. A protocol hears of a connection only after its handshake."""
 
     def __init__(
-        self, tls: ssl.SSLContext, protocol: Callable[[], asyncio.Protocol], connections: Sized
+        self,
+        tls: ssl.SSLContext,
+        protocol: Callable[[], asyncio.Protocol],
+        connections: Sized,
+        *,
+        optional: bool,
     ) -> None:
+        """Where TLS is `optional`, a client's first byte tells."""
+        self._optional = optional
         self._tls = tls
         self._protocol = protocol
         self._connections = connections
         self._handshakes: set[asyncio.Task[None]] = set()
 
     async def _shake_hands(self, client: socket.socket) -> None:
-        with suppress(OSError):
-            await asyncio.get_running_loop().connect_accepted_socket(
-                self._protocol, client, ssl=self._tls, ssl_handshake_timeout=limits.HEAD_SECONDS
-            )
+        loop = asyncio.get_running_loop()
+        try:
+            if self._optional:
+                await within(limits.HEAD_SECONDS, ready(client.fileno()))
+            if self._optional and client.recv(1, socket.MSG_PEEK) != _HANDSHAKE:
+                await loop.connect_accepted_socket(self._protocol, client)
+            else:
+                await loop.connect_accepted_socket(
+                    self._protocol, client, ssl=self._tls, ssl_handshake_timeout=limits.HEAD_SECONDS
+                )
+        except OSError:
+            client.close()
 
     async def serve(self, listener: socket.socket) -> None:
         listener.setblocking(False)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -29,6 +30,9 @@ CALLER, _PREVIEW = "spacebox.caller", "spacebox.preview"
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _GUARDED = re.compile(r"/(v1|auth/v1|admin/api/v1)(/|$)")
 _OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config")}
+
+Claim = Callable[[HTTPConnection, bool], Awaitable[ASGIApp | None]]
+"""What serves a request that belongs to another API. It is told whether that came to the data plane."""
 
 
 class Error(BaseModel):
@@ -76,10 +80,11 @@ def _error_response(error: SpaceError, scope: Scope, request_id: str) -> Respons
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, control: Control, data_plane: tuple[str, int]) -> None:
+    def __init__(self, app: ASGIApp, control: Control, data_plane: tuple[str, int], claim: Claim) -> None:
         self._app = app
         self._control = control
         self._data_plane = data_plane
+        self._claim = claim
         self._origins = Origins(control.settings)
         self._previews = Previews(control)
 
@@ -109,6 +114,9 @@ class Gate:
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = HTTPConnection(scope)
+        if other := await self._claim(connection, self._is_data_plane(scope)):
+            await other(scope, receive, send)
+            return
         if place := Place.of(host_of(connection), self._control.settings.preview_domain):
             scope[_PREVIEW] = place
             await self._previews.by_host(place, scope, receive, send)

@@ -1,7 +1,7 @@
 """Reading requests: bodies, keys and paging, with the status that each kind of mistake gets."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import islice
@@ -77,7 +77,7 @@ WITH_BODY = (413, 415, 422)
 
 
 _ABILITIES, _MOST_BYTES = "x-scoped-token-abilities", "x-max-body-bytes"
-_large_bodies = Quota(limits.LARGE_BODIES_PER_ORGANIZATION, "large request bodies at a time")
+large_bodies = Quota(limits.LARGE_BODIES_PER_ORGANIZATION, "large request bodies at a time")
 
 
 def open_to(*abilities: Ability, body_bytes: int | None = None) -> dict[str, Any]:
@@ -115,11 +115,25 @@ async def _json_body(request: Request, most: int) -> bytes:
     return bytes(body)
 
 
+async def body_chunks(request: Request) -> AsyncIterator[bytes]:
+    chunks = request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(limits.STALL_SECONDS):
+                chunk = await anext(chunks, b"")
+        except TimeoutError:
+            raise invalid(f"no more of the body came for {limits.STALL_SECONDS} s") from None
+        if not chunk:
+            return
+        yield chunk
+
+
 def _mistake(error: RequestValidationError, shape_status: int) -> SpaceError:
     """A bad header or query is a 400 whatever the body holds. The input itself is never echoed."""
     problem = min(error.errors(), key=lambda problem: problem["loc"][0] == "body")
     place, *path = problem["loc"]
-    field = ".".join(str(part)[:128] for part in path[:2])
+    named = path if problem["type"] == "extra_forbidden" else path[:2]
+    field = ".".join(str(part)[:128] for part in named)
     message = (
         f"{field or 'the body'}: {problem['msg']}"
         if place == "body"
@@ -157,7 +171,7 @@ class Route(APIRoute):
                     > limits.BODY_BYTES
                     < (most if chunked else int(request.headers.get("content-length", 0)))
                 ):
-                    stack.enter_context(_large_bodies.take(caller_of(request).org_id))
+                    stack.enter_context(large_bodies.take(caller_of(request).org_id))
                 if self.body_field and (self.body_field.field_info.is_required() or _has_body(request)):
                     request = await with_body(request)
                 try:

@@ -50,13 +50,12 @@ class Ours:
         self.disk_mib = settings.default_disk_mib
         self._unseen = itertools.count(self.disk_mib + 2)
 
-    def size_pool(self, slots: int, disk_mib: int) -> None:
+    def size_pool(self, slots: int, disk_mib: int, template: str = "seed") -> None:
         """Returns once it has that many."""
-        body = {"template": "seed", "runtime": self.runtime, "disk_mib": disk_mib, "slots": slots}
+        body = {"template": template, "runtime": self.runtime, "disk_mib": disk_mib, "slots": slots}
         while True:
-            (pool,) = (
-                each for each in self._operator.call("PUT", _POOLS, body) if each["disk_mib"] == disk_mib
-            )
+            pools = self._operator.call("PUT", _POOLS, body)
+            (pool,) = (each for each in pools if (each["template"], each["disk_mib"]) == (template, disk_mib))
             if pool["ready"] == slots:
                 return
             if pool["problem"]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from spacebox.bench import arrivals, crowds, lifecycles, throughput, transfers
+from spacebox.bench import arrivals, crowds, e2b, lifecycles, throughput, transfers
 from spacebox.bench.bare_firecracker import BareFirecracker
 from spacebox.bench.bare_gvisor import BareGvisor
 from spacebox.bench.egress import EgressBench
@@ -39,11 +39,17 @@ class Counts:
 
 
 def run(
-    task: tasks.Task, runtime: RuntimeName, counts: Counts, only: Collection[str], wheels: Path | None
+    task: tasks.Task,
+    runtime: RuntimeName,
+    counts: Counts,
+    only: Collection[str],
+    wheels: Path | None,
+    sdk: Path | None,
 ) -> Row:
     home, egress = Home(task.settings.home), EgressBench(task.settings)
     # Each part sets the pools that it needs, so none is filled while another part is timed.
     settings = replace(egress.settings, pool_slots=0, base_snapshots_mib=Settings.base_snapshots_mib)
+    settings = replace(settings, runtimes=(runtime,), runtime_fallback=None)  # E2B's API cannot name one
     settings = replace(settings, max_disk_mib=settings.max_disk_mib + 2 + counts.lifecycles)
     promised = (max(counts.at_once, counts.arrivals) + 64) * settings.default_memory_mib * MIB
     overcommit = max(settings.memory_overcommit, promised / Capacity(settings).total_memory)
@@ -70,6 +76,7 @@ def run(
             "files": lambda: transfers.run(
                 client, home, runtime, counts.transfers, counts.transfer_mib, counts.files
             ),
+            "e2b": lambda: e2b.run(ours, sdk, counts.lifecycles) if sdk else {},
         }
         report = {
             "runtime": runtime,

@@ -13,8 +13,9 @@ from spacebox.cli import bench_report
 from spacebox.cli.connection import as_root, fit_settings
 from spacebox.cli.output import json_option, show_json
 from spacebox.host.progress import say
+from spacebox.model.built_ins import INTERPRETER
 
-_PARTS = ("lifecycles", "used", "arrivals", "idle", "throughput", "egress", "files")
+PARTS = ("lifecycles", "used", "arrivals", "idle", "throughput", "egress", "files", "e2b")
 # The Python and the C library of the seed template.
 _FOR_SEED = ("--python-version=3.13", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64")
 
@@ -23,13 +24,14 @@ def _count(name: str, usual: int, most: int, meaning: str) -> Callable[[Any], An
     return click.option(name, type=click.IntRange(1, most), default=usual, help=f"{meaning}, up to {most}.")
 
 
-def _fetch_pandas(folder: str) -> bool:
+def _fetch(name: str, verb: Sequence[str], folder: str, without: str) -> str | None:
     """Here, since the benchmark itself has no network."""
-    say("fetching pandas with pip, for the used sandbox")
-    pip = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "--retries=1", *_FOR_SEED]
-    if failed := subprocess.run([*pip, "-d", folder, "pandas"], stdout=sys.stderr).returncode:
-        say("pip has failed, so the used sandbox has only its files")
-    return not failed
+    say(f"fetching {name} with pip")
+    pip = [sys.executable, "-m", "pip", *verb, folder, "-q", "--only-binary=:all:", "--retries=1", name]
+    if subprocess.run(pip, stdout=sys.stderr).returncode:
+        say(f"pip has failed, so {without}")
+        return None
+    return folder
 
 
 @click.command()
@@ -38,7 +40,7 @@ def _fetch_pandas(folder: str) -> bool:
     type=click.Choice(["firecracker", "fc", "gvisor", "gv"]),
     help="The runtime to measure. Else the one that a sandbox gets by default.",
 )
-@click.option("--only", type=click.Choice(_PARTS), multiple=True, help="Run this part; may be repeated.")
+@click.option("--only", type=click.Choice(PARTS), multiple=True, help="Run this part; may be repeated.")
 @_count("--lifecycles", 20, 1000, "How many sandboxes to time in turn")
 @_count("--arrivals", 100, 1000, "Creates in sequence, staggered, and in a burst")
 @_count("--at-once", 200, 1000, "How many to leave idle together")
@@ -50,16 +52,29 @@ def _fetch_pandas(folder: str) -> bool:
 @_count("--transfers", 3, 1000, "How many to time each way, and rounds on the used sandbox")
 @_count("--transfer-mib", 1024, 65536, "A large file's size")
 @_count("--files", 10000, 50000, "Small files in a directory")
+@click.option(
+    "--e2b-sdk",
+    "sdk",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="A folder that `pip install --target` has put `e2b` in. Else the newest is fetched.",
+)
 @json_option
-def bench(runtime: str | None, only: Sequence[str], no_pandas: bool, as_json: bool, **counts: int) -> None:
+def bench(
+    runtime: str | None, only: Sequence[str], no_pandas: bool, sdk: str | None, as_json: bool, **counts: int
+) -> None:
     """Time sandboxes, egress and transfers through the public API, beside baselines.
 
     On two cores it can take an hour, half of it for the throughput.
     """
     settings = fit_settings()
     with tempfile.TemporaryDirectory(prefix="spacebox-") as folder:
-        wheels = folder if "used" in (only or _PARTS) and not no_pandas and _fetch_pandas(folder) else None
-        report = json.loads(
-            as_root("bench", settings, runtime=runtime, counts=counts, only=only, wheels=wheels)
-        )
+        wheels, templates = None, []
+        if "used" in (only := only or PARTS) and not no_pandas:
+            download = ("download", *_FOR_SEED, "--dest")
+            wheels = _fetch("pandas", download, f"{folder}/wheels", "the used sandbox has only its files")
+        if "e2b" in only:
+            sdk = sdk or _fetch("e2b", ("install", "--target"), f"{folder}/sdk", "the part e2b is left out")
+            templates = [INTERPRETER] if sdk else []
+        fetched = {"wheels": wheels, "sdk": sdk, "templates": templates}
+        report = json.loads(as_root("bench", settings, runtime=runtime, counts=counts, only=only, **fetched))
     (show_json if as_json else bench_report.show)(report)

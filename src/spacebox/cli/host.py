@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 import spacebox
+from spacebox.cli import e2b
 from spacebox.cli.connection import as_root, fit_settings, load_settings, read_key, start_server
 from spacebox.cli.output import json_option, show_json, show_table
 from spacebox.client.api import Client
@@ -67,7 +68,7 @@ def down(as_json: bool) -> int:
 @click.command()
 @json_option
 def env(as_json: bool) -> None:
-    """Print the variables that point a client at this home's server."""
+    """Print the variables that point a client, ours or E2B's, at this home's server."""
     settings = load_settings()
     home = Home(settings.home)
     lease = Lease.probe(home)
@@ -81,6 +82,7 @@ def env(as_json: bool) -> None:
         own = settings.public_url or settings.listen.url.replace("http:", "https:")
         variables |= {"SPACE_API_URL": own, "SPACE_DATA_PLANE_URL": own}
         variables |= {} if settings.tls_certificate else {"SPACE_API_CA_FILE": str(home.certificate)}
+    variables |= e2b.variables(settings, variables)
     if as_json:
         show_json(variables)
     else:

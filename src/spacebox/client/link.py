@@ -3,6 +3,7 @@
 import ipaddress
 import itertools
 import json
+import logging
 import secrets
 import ssl
 import time
@@ -16,6 +17,7 @@ import httpx
 
 from spacebox.client.refusals import Unreachable, refusal
 from spacebox.client.transports import Content, Transport
+from spacebox.model import built_ins
 from spacebox.model.errors import Code, SpaceError, excerpt, invalid
 
 if TYPE_CHECKING:
@@ -219,7 +221,9 @@ class Link:
             while operation["state"] in ("queued", "running"):
                 try:
                     async with self.stream("GET", f"{path}/events", headers={"Accept": SSE}) as response:
-                        await self.read(response)  # it ends when the operation does
+                        async for event in self.events(response):  # they end when the operation does
+                            if (message := event["event"].get("message", "")).startswith(built_ins.WAITING):
+                                logging.getLogger("spacebox").warning("spacebox: %s", message)
                 except SpaceError:
                     await self.transport.sleep(0.1)
                 operation = await self.call("GET", path)

@@ -8,7 +8,9 @@ from functools import partial
 from typing import Literal, Self, Unpack
 from urllib.parse import quote
 
+from spacebox.client import code as kernels
 from spacebox.client import discovery, options
+from spacebox.client.code import CodeContext, Execution
 from spacebox.client.discovery import Where
 from spacebox.client.durations import Duration, spell
 from spacebox.client.files import AsyncFiles, GuestPath, query
@@ -222,6 +224,31 @@ class AsyncSandbox:
         if inherited := await self.processes():  # from a fork or a snapshot
             return inherited[-1].id
         raise SpaceError(Code.NOT_FOUND, "the sandbox has run no command lately")
+
+    async def run_code(
+        self,
+        code: str,
+        *,
+        language: str | None = None,
+        context: CodeContext | None = None,
+        env: Mapping[str, str] | None = None,
+        on_event: Callable[[Json], object] | None = None,
+    ) -> Execution:
+        """In a Jupyter kernel that keeps its variables. An exception in the code is the result's `error`."""
+        return await kernels.run(self._link, self._path, code, language, context, env, on_event)
+
+    async def create_context(self, language: str | None = None, cwd: str | None = None) -> CodeContext:
+        body = {"language": language, "cwd": cwd}
+        return kernels.context_of(await self._link.call("POST", f"{self._path}/code-contexts", body))
+
+    async def contexts(self) -> list[CodeContext]:
+        return list(map(kernels.context_of, await self._link.call("GET", f"{self._path}/code-contexts")))
+
+    async def restart_context(self, context: CodeContext) -> None:
+        await self._link.call("POST", f"{self._path}/code-contexts/{quote(context.id, safe='')}:restart")
+
+    async def delete_context(self, context: CodeContext) -> None:
+        await self._link.call("DELETE", f"{self._path}/code-contexts/{quote(context.id, safe='')}")
 
     async def processes(self) -> list[ProcessInfo]:
         found = await self._link.items(f"{self._path}/processes")

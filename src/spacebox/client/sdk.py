@@ -1,5 +1,6 @@
 """The SDK's public names, which `spacebox` itself hands out."""
 
+from spacebox.client.code import CodeContext, CodeError, CodeResult, Execution
 from spacebox.client.files import AsyncFiles, AsyncWatch
 from spacebox.client.ports import AsyncPorts, AsyncTunnel
 from spacebox.client.process import AsyncProcess
@@ -28,7 +29,11 @@ __all__ = [
     "AsyncVolume",
     "AsyncWatch",
     "Change",
+    "CodeContext",
+    "CodeError",
+    "CodeResult",
     "CommandFailed",
+    "Execution",
     "FileEvent",
     "FileInfo",
     "Files",

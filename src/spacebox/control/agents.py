@@ -29,6 +29,7 @@ _GUEST_CODES = (
 )
 _GUEST_REASONS = {
     "unknown_path": (Code.NOT_FOUND, {"resource": "path"}),
+    "unknown_user": (Code.INVALID_REQUEST, {"reason": "unknown_user"}),
     "disk_full": (Code.FAILED_PRECONDITION, {"reason": "disk_full"}),
     "port_closed": (Code.UPSTREAM_ERROR, {"reason": "port_closed"}),
 }

@@ -62,12 +62,13 @@ def begin(db: Connection, operation: Operation, sandbox: Sandbox) -> None:
         snapshots.add(db, made)
 
 
-def _child(db: Connection, parent: Sandbox, snapshot_id: str) -> Child:
-    now = times.now()
+def _child(db: Connection, parent: Sandbox, snapshot_id: str, term: int | None) -> Child:
+    now, lifetime = times.now(), parent.spec.lifetime
+    lifetime = lifetime if term is None else replace(lifetime, term=term)
     child = Sandbox(
         ids.mint(ids.Prefix.SANDBOX),
         parent.org_id,
-        replace(parent.spec, name=None, queue_seconds=None, forked_from=parent.id),
+        replace(parent.spec, name=None, queue_seconds=None, forked_from=parent.id, lifetime=lifetime),
         State.CREATING,
         now,
         now,
@@ -89,7 +90,8 @@ def saved(db: Connection, operation: Operation, report: SnapshotReport) -> Opera
     assert sandbox and sandbox.clocks
     snapshots.mark_ready(db, report.id, report.size_bytes)
     if operation.action is Action.FORK:
-        children = tuple(_child(db, sandbox, report.id) for _ in range(operation.arguments.count))
+        asked = operation.arguments
+        children = tuple(_child(db, sandbox, report.id, asked.term) for _ in range(asked.count))
         return operations.note(db, operation, Outcome(children=children))
     if operation.arguments.retention is Retention.PERIODIC:
         periodic = [each.id for each in listed(db, sandbox) if each.retention is Retention.PERIODIC]

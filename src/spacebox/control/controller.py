@@ -85,7 +85,9 @@ class Controller:
     async def _follow_worker(self) -> None:
         """Each inventory, asked for again every half minute, is also the sweep for missed work."""
         host = await self._worker.ask(wire.Describe(), wire.Description)
-        await self._db.write(partial(templates.publish_built_in, offered=host.templates))
+        await self._db.write(
+            partial(templates.publish_built_in, offered=host.templates, largest=self._settings.largest_size)
+        )
         await self._pools.follow(host)
         self.host, version = host, None
         while True:

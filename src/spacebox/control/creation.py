@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from spacebox.control import checkpoints, moves, templates, volumes
+from spacebox.control.attendants import Attendants
 from spacebox.control.builds.images import Images
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import Sandboxes
@@ -20,9 +21,8 @@ from spacebox.model.operations import Operation
 from spacebox.model.quotas import Usage, check
 from spacebox.model.sandboxes import Sandbox, SandboxSpec
 from spacebox.model.schedule import Lifetime
-from spacebox.model.shapes import Resources
+from spacebox.model.shapes import Resources, Size
 from spacebox.model.states import Action, State
-from spacebox.model.templates import Defaults
 from spacebox.model.volumes import WantedMount, refuse_writable
 from spacebox.store import idempotency, layers, quotas, sandboxes
 
@@ -69,18 +69,18 @@ def _from_snapshot(db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMoun
 
 
 def _from_template(
-    db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMount], own_idle: bool
+    db: Connection, sandbox: Sandbox, wanted: Sequence[WantedMount], own_idle: bool, largest: Size
 ) -> Sandbox:
     spec = sandbox.spec
     mounts, runtime = volumes.claim(db, sandbox.org_id, wanted, spec.runtime)
-    if entry := templates.entry_of(db, sandbox.org_id, spec.template):
-        defaults = entry.defaults or Defaults()
-        spec = replace(
-            spec,
-            restore_hook=entry.restore_hook if spec.restore_hook is None else spec.restore_hook,
-            resources=spec.resources.over(defaults.resources),
-            idle=defaults.idle[0] if defaults.idle and not own_idle else spec.idle,
-        )
+    entry = templates.entry_of(db, sandbox.org_id, spec.template)
+    defaults = templates.defaults_of(entry, spec.template_name, largest)
+    spec = replace(
+        spec,
+        restore_hook=entry.restore_hook if entry and spec.restore_hook is None else spec.restore_hook,
+        resources=spec.resources.over(defaults.resources),
+        idle=defaults.idle[0] if defaults.idle and not own_idle else spec.idle,
+    )
     return replace(sandbox, spec=replace(spec, mounts=mounts, runtime=runtime))
 
 
@@ -94,11 +94,19 @@ def _check_may_queue(db: Connection, org_id: str, memory_mib: int) -> None:
 
 
 class Creation:
-    def __init__(self, settings: Settings, sandbox_cases: Sandboxes, grants: Grants, found: Images) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        sandbox_cases: Sandboxes,
+        grants: Grants,
+        found: Images,
+        attendants: Attendants,
+    ) -> None:
         self._settings = settings
         self._sandboxes = sandbox_cases
         self._grants = grants
         self._images = found
+        self._attendants = attendants
 
     async def create(
         self,
@@ -109,8 +117,12 @@ class Creation:
         mounts: Sequence[WantedMount],
         profile_headers: Sequence[str],
         own_idle: bool,
+        usual: Policy | None = None,
     ) -> Operation:
-        """Without `own_idle`, the template's idle policy comes before that of the spec."""
+        """Without `own_idle`, the template's idle policy comes before that of the spec.
+
+        The `usual` policy is for a sandbox that gets none from the request or its template.
+        """
         settings, org_id = self._settings, caller.org_id
         spec.check(settings.largest_size)
         within_bounds = replace(spec, lifetime=bounded(spec.lifetime, settings))
@@ -121,12 +133,12 @@ class Creation:
             if spec.template.startswith(ids.Prefix.SNAPSHOT):
                 sandbox = _from_snapshot(db, sandbox, mounts)
             else:
-                sandbox = _from_template(db, sandbox, mounts, own_idle)
+                sandbox = _from_template(db, sandbox, mounts, own_idle, settings.largest_size)
                 sandbox.spec.resources.check(settings.largest_size)
             if image_key and (cached := layers.recall(db, org_id, image_key, now)):
                 sandbox = replace(sandbox, image=cached.image)
             chosen = self._grants.select_profiles(db, org_id, profile_headers)
-            egress = self._grants.compose(db, org_id, sandbox.spec.template, policy, chosen)
+            egress = self._grants.compose(db, org_id, sandbox.spec.template, policy, chosen, usual)
             size = (
                 sandbox.shape.size if sandbox.shape else sandbox.spec.resources.resolve(settings.default_size)
             )
@@ -138,4 +150,7 @@ class Creation:
             return moves.add(db, replace(sandbox, egress=egress, memory_mib=counted))
 
         request = spec, policy, list(mounts), list(profile_headers) if settings.profiles else []
-        return await self._sandboxes.accept(idempotency.Key.of(org_id, Action.CREATE, key, *request), record)
+        async with self._attendants.dismissed(org_id, [each.volume for each in mounts]):
+            return await self._sandboxes.accept(
+                idempotency.Key.of(org_id, Action.CREATE, key, *request), record
+            )

@@ -16,6 +16,7 @@ from spacebox.model import limits
 from spacebox.model.errors import invalid
 from spacebox.model.files import Difference, FileInfo, Modifications, Upload
 from spacebox.model.pages import Page
+from spacebox.model.sandboxes import Sandbox
 from spacebox.wire import agent as wire
 from spacebox.wire import frames
 from spacebox.wire.racing import first_of
@@ -65,12 +66,12 @@ async def _each(parts: Sequence[bytes]) -> AsyncIterator[bytes]:
             yield part[start : start + frames.DATA_BYTES]
 
 
-async def _send(connection: AgentConnection, chunks: AsyncIterable[bytes]) -> wire.Written:
+async def send(connection: AgentConnection, chunks: AsyncIterable[bytes], reply: type[T]) -> T:
     """The agent may refuse before all has been sent. Without the END, it puts nothing in place."""
     replies = []
 
     async def hear() -> None:
-        replies.append(await connection.reply(wire.Written, seconds=_FOR_EVER))
+        replies.append(await connection.reply(reply, seconds=_FOR_EVER))
 
     async def speak() -> None:
         async for chunk in chunks:
@@ -83,7 +84,7 @@ async def _send(connection: AgentConnection, chunks: AsyncIterable[bytes]) -> wi
     return replies[0]
 
 
-async def _receive(connection: AgentConnection, most: int) -> AsyncIterator[bytes]:
+async def receive(connection: AgentConnection, most: int) -> AsyncIterator[bytes]:
     while (frame := await connection.next_frame(frames.DATA_BYTES, SLOW_SECONDS))[0] == frames.DATA:
         if not frame[1] or (most := most - len(frame[1])) < 0:
             raise garbled()
@@ -103,12 +104,19 @@ class Files:
         if target.user is not None:
             limits.check_label(target.user, limits.NAME_BYTES, "user")
         sandbox = await self._sandboxes.running(target.org_id, target.sandbox_id)
+        async with self.calling(sandbox, "files", verb, user=target.user, **arguments) as connection:
+            yield connection
+
+    @asynccontextmanager
+    async def calling(
+        self, sandbox: Sandbox, name: str, verb: str, **arguments: object
+    ) -> AsyncIterator[AgentConnection]:
         async with AsyncExitStack() as stack:
             if verb in ("get", "put", "pack", "unpack"):
                 stack.enter_context(self._transfers.take(sandbox.id))
                 stack.push_async_callback(self._sandboxes.used, sandbox.id)
-            stack.enter_context(self._activity.stream(target.org_id, sandbox.id))
-            call = self._agents.calling(sandbox, "files", verb=verb, user=target.user, **arguments)
+            stack.enter_context(self._activity.stream(sandbox.org_id, sandbox.id))
+            call = self._agents.calling(sandbox, name, verb=verb, **arguments)
             yield await stack.enter_async_context(call)
 
     async def _change(self, target: Target, key: str, verb: str, reply: type[T], **arguments: object) -> T:
@@ -150,17 +158,17 @@ class Files:
         entries = _entries(uploads)
         once = _key(key, verb, [target.user, entries, parents], contents)
         async with self._verb(target, "put", key=once, files=entries, parents=parents) as connection:
-            return await _send(connection, _each(contents))
+            return await send(connection, _each(contents), wire.Written)
 
     async def upload(
         self, target: Target, upload: Upload, parents: bool, chunks: AsyncIterable[bytes]
     ) -> wire.Written:
         async with self._verb(target, "put", files=_entries([upload]), parents=parents) as connection:
-            return await _send(connection, chunks)
+            return await send(connection, chunks, wire.Written)
 
     async def upload_archive(self, target: Target, path: bytes, chunks: AsyncIterable[bytes]) -> wire.Written:
         async with self._verb(target, "unpack", path=_raw(path)) as connection:
-            return await _send(connection, chunks)
+            return await send(connection, chunks, wire.Written)
 
     @asynccontextmanager
     async def download(
@@ -170,13 +178,13 @@ class Files:
         async with self._verb(
             target, "get", path=_raw(path), offset=offset, length=length or _ALL
         ) as connection:
-            yield Download((await connection.reply(wire.Opened)).size, _receive(connection, length or _ALL))
+            yield Download((await connection.reply(wire.Opened)).size, receive(connection, length or _ALL))
 
     @asynccontextmanager
     async def download_archive(self, target: Target, path: bytes) -> AsyncIterator[Download]:
         async with self._verb(target, "pack", path=_raw(path)) as connection:
             await connection.reply(wire.Opened, seconds=SLOW_SECONDS)
-            yield Download(0, _receive(connection, _ALL))
+            yield Download(0, receive(connection, _ALL))
 
     async def diff(self, target: Target, top: bytes, after: bytes, limit: int) -> Page[Difference]:
         if not top.startswith(b"/") or {b".", b".."} & set(top.split(b"/")):

@@ -9,8 +9,8 @@ from spacebox.control.keys import Sealer
 from spacebox.host.settings import Settings
 from spacebox.model.accounts import Organization
 from spacebox.model.egress import profiles
-from spacebox.model.egress.credentials import Provider, Reference
-from spacebox.model.egress.policy import Egress, Policy
+from spacebox.model.egress.credentials import Provider, Reference, check_value
+from spacebox.model.egress.policy import Egress, HeaderBinding, Policy
 from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.templates import parse_reference
@@ -93,16 +93,28 @@ class Grants:
             )
             raise SpaceError(Code.FORBIDDEN, message, {"field": _RULES})
 
+    def fixed_header(self, org_id: str, header: str, value: str) -> HeaderBinding:
+        """The value may well be a secret, so it is sealed like one."""
+        check_value(value)
+        key = self._sealer.fingerprint(f"{org_id} {value}")
+        return HeaderBinding(header, key, sealed=self._sealer.seal(org_id, key, value))
+
     def compose(
-        self, db: Connection, org_id: str, template: str, policy: Policy | None, chosen: Sequence[str]
+        self,
+        db: Connection,
+        org_id: str,
+        template: str,
+        policy: Policy | None,
+        chosen: Sequence[str],
+        usual: Policy | None = None,
     ) -> Egress:
-        """With no policy, the template's; and without that, deny all."""
+        """With no policy, the template's; without that, the usual one; and else deny all."""
         if policy:
             self.check(db, org_id, policy)
         entry = (
             templates.find(db, org_id, parse_reference(template).name) if template and not policy else None
         )
-        base = policy or (entry and entry.network_policy) or Policy()
+        base = policy or (entry and entry.network_policy) or usual or Policy()
         if not chosen and not base.intercept:
             return Egress(base)
         settings = self._settings
@@ -111,7 +123,10 @@ class Grants:
 
     def _secrets(self, db: Connection, sandbox: Sandbox) -> tuple[dict[str, str], dict[str, str]]:
         org_id, policy, values = sandbox.org_id, sandbox.egress.policy, {}
-        for reference_id, sealed in credentials.sealed_values(db, org_id, policy.reference_ids).items():
+        fixed = {each.reference_id: each.sealed for each in policy.bindings if each.sealed}
+        for reference_id, sealed in (
+            credentials.sealed_values(db, org_id, policy.reference_ids) | fixed
+        ).items():
             if (value := self._sealer.open(org_id, reference_id, sealed)) is None:
                 log.error(
                     "the secret %s does not open with this home's master key; set it again", reference_id

@@ -30,6 +30,7 @@ _LONGEST_SLEEP = 1.0
 # After a restart, clients that were streaming get this long to come back.
 _GRACE_SECONDS = 3.0
 _RETRY_SECONDS = 600
+_DEADLINE_RETRY_SECONDS = 30
 _EXPIRY_SECONDS = 600
 _AT_ONCE = 100
 _TRIES = 3
@@ -69,6 +70,8 @@ def _act(
         # So that an action which fails is tried again only after a while.
         if due.idle_seconds:
             clocks = replace(clocks, retry_at=now + timedelta(seconds=min(due.idle_seconds, _RETRY_SECONDS)))
+        elif due.reason == schedule.DEADLINE:
+            clocks = replace(clocks, retry_at=now + timedelta(seconds=_DEADLINE_RETRY_SECONDS))
         elif due.action is Action.CHECKPOINT:
             clocks = replace(clocks, checkpointed=now)
     following = next((each.moment for each in replace(sandbox, clocks=clocks).upcoming), None)

@@ -29,12 +29,27 @@ def add(db: Connection, sandbox: Sandbox) -> Operation:
     return operations.add(db, sandbox.org_id, Action.CREATE, sandbox.id, "queued", sandbox.created_at)
 
 
-def move(db: Connection, sandbox: Sandbox, state: State, now: datetime, **changes: Any) -> Sandbox:
+def _is_worth_keeping(failed: Sandbox) -> bool:
+    """It was to be kept past its deadline, and its disk has outlived it."""
+    has_disk = bool(failed.clocks and failed.shape and failed.shape.runtime.has_own_disk)
+    return has_disk and failed.spec.lifetime.at_deadline is not Action.DELETE
+
+
+def move(
+    db: Connection, sandbox: Sandbox, state: State, now: datetime, term: int | None = None, **changes: Any
+) -> Sandbox:
     clocks = sandbox.clocks or Clocks.starting(now)
     if state not in states.LEADS_TO:
         clocks = replace(clocks, moved=now)
     if state is State.RUNNING and sandbox.state in states.COMING_UP:
         clocks = clocks.used(Source.COMMAND, now)
+        if sandbox.state is not State.RESUMING:  # a pause does not stop that clock
+            woken = sandbox.clocks is not None
+            clocks = replace(clocks, deadline=sandbox.spec.lifetime.deadline(now, term, woken=woken))
+    elif state in states.SAVED or (state is State.FAILED and _is_worth_keeping(sandbox)):
+        clocks = replace(clocks, deadline=None)
+    elif state is State.FAILED and sandbox.clocks is None:
+        clocks = replace(clocks, deadline=sandbox.spec.lifetime.deadline(now, None, woken=False))
     if state is states.LEADS_TO.get(sandbox.state):
         clocks = replace(clocks, retry_at=None)
     if state in (*states.SAVED, State.FAILED):

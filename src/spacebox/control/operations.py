@@ -1,12 +1,14 @@
 """Reading and following operations."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
 from spacebox.control import changes
+from spacebox.control.worker_link import WorkerAway
 from spacebox.model import limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import not_found
@@ -44,6 +46,15 @@ class Operations:
                 if operation.state not in OPEN or self._changes.closing or left <= 0:
                     return operation
                 await changes.wait(changed, min(left, _QUIET_SECONDS))
+
+    async def finish(self, operation: Operation) -> Operation:
+        """Raises its fault."""
+        ended = await self.wait(operation.org_id, operation.id, math.inf)
+        if ended.state in OPEN:
+            raise WorkerAway(ConnectionAbortedError("the server is stopping"))
+        if ended.fault:
+            raise ended.fault.error()
+        return ended
 
     async def _history(
         self, caller: Caller, operation_id: str, after: int, count: int

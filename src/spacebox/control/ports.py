@@ -18,9 +18,9 @@ from spacebox.control.agents import AgentConnection, Agents, Quota
 from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.model import limits, times
-from spacebox.model.accounts import LINK_PREFIX, Ability, Caller, ScopedToken
+from spacebox.model.accounts import LINK_PREFIX, Caller, ScopedToken
 from spacebox.model.errors import Code, SpaceError, forbidden, unmet
-from spacebox.model.ports import Exposure, Place
+from spacebox.model.ports import INTERPRETER_PORT, Exposure, Place, ability_for
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.sessions import PortSpec, Session
 from spacebox.store import exposures, idempotency, sandboxes, scoped_tokens, sessions
@@ -39,6 +39,8 @@ class Visit:
     link: str | None = None
     caller: Caller | None = None
     session: Session | None = None
+    entitled: bool = False
+    """By a token that was derived for the sandbox."""
 
     @classmethod
     def of(cls, session: Session) -> "Visit":
@@ -69,12 +71,21 @@ def _put(db: Connection, place: Place, *, opened: bool, public: bool) -> Exposur
     return new
 
 
+def _is_public(sandbox: Sandbox, place: Place, exposure: Exposure | None) -> bool:
+    if exposure:
+        return exposure.open and exposure.public
+    ingress = sandbox.spec.ingress
+    return bool(ingress and ingress.public) and place.port not in (INTERPRETER_PORT, frames.AGENT_PORT)
+
+
 def ensure_open(db: Connection, caller: Caller, place: Place) -> Exposure:
+    caller.require(ability_for(place.port))
     if (exposure := exposures.get(db, place)) and exposure.open:
         return exposure
     if exposure and caller.scope:
         raise forbidden(f"port {place.port} has been closed, and a scoped token cannot open it")
-    return _put(db, place, opened=True, public=False)
+    sandbox = sandboxes.get(db, place.sandbox_id)
+    return _put(db, place, opened=True, public=bool(sandbox and _is_public(sandbox, place, exposure)))
 
 
 def _private() -> SpaceError:
@@ -156,19 +167,25 @@ class Ports:
         place, caller, until = visit.place, visit.caller, None
         sandbox, exposure = sandboxes.get(db, place.sandbox_id), exposures.get(db, place)
         link = _LINK.fullmatch(visit.link or "")
-        if visit.session:
+        if visit.entitled:
+            entitled = True
+        elif visit.session:
             entitled = (latest := sessions.get(db, visit.session.id)) is not None and not latest.revoked_at
             if scoped_by := visit.session.scoped_by:
                 entitled = entitled and still_holds(db, scoped_by)
         elif caller:
-            entitled = sandbox is not None and sandbox.org_id == caller.org_id and caller.can(Ability.PORTS)
+            entitled = (
+                sandbox is not None
+                and sandbox.org_id == caller.org_id
+                and caller.can(ability_for(place.port))
+            )
             entitled = entitled and still_holds(db, caller.token_hash)
             if scope := caller.scope:
                 entitled, until = entitled and scope.sandbox_id == place.sandbox_id, scope.expires_at
         elif entitled := bool(link and exposure and self._link_holds(db, exposure, link)):
             assert link
             until = datetime.fromtimestamp(int(link[1]), UTC)
-        if sandbox and exposure and exposure.open and exposure.public and not visit.session:
+        if sandbox and not visit.session and _is_public(sandbox, place, exposure):
             return sandbox, None
         if sandbox is None or not entitled or (until and until <= times.now()):
             raise _private()

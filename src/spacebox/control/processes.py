@@ -1,12 +1,14 @@
 """Use cases on the processes in a running sandbox."""
 
+import secrets
 from typing import TypeVar
 
 from spacebox.control.agents import Agents
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.model import limits
-from spacebox.model.commands import Process
+from spacebox.model.commands import Process, Window
 from spacebox.model.pages import Page
+from spacebox.wire import frames
 from spacebox.wire.agent import Agreed, ListReply, ProcessReply
 
 T = TypeVar("T")
@@ -30,6 +32,25 @@ class Processes:
     async def get(self, org_id: str, sandbox_id: str, process_id: str) -> Process:
         limits.check_text(process_id, limits.PROCESS_ID_BYTES, "process_id")
         return (await self._call(org_id, sandbox_id, "get", ProcessReply, id=process_id)).value()
+
+    async def select(self, org_id: str, sandbox_id: str, pid: int | None, tag: str | None) -> Process:
+        return (await self._call(org_id, sandbox_id, "select", ProcessReply, pid=pid, tag=tag)).value()
+
+    async def resize(self, org_id: str, sandbox_id: str, process_id: str, window: Window) -> None:
+        window.check()
+        await self._call(org_id, sandbox_id, "resize", Agreed, id=process_id, **vars(window))
+
+    async def close_input(self, org_id: str, sandbox_id: str, process_id: str) -> None:
+        await self._call(org_id, sandbox_id, "close_input", Agreed, id=process_id)
+
+    async def write(self, org_id: str, sandbox_id: str, process_id: str, data: bytes) -> None:
+        """Unlike an attachment's, it is not repeated if its connection breaks."""
+        sandbox = await self._sandboxes.running(org_id, sandbox_id)
+        async with self._agents.calling(sandbox, "input", id=process_id, writer=secrets.token_hex(8)) as link:
+            await link.reply(Agreed)
+            for start in range(0, len(data), frames.DATA_BYTES):
+                link.send(frames.INPUT, frames.SEQ.pack(start) + data[start : start + frames.DATA_BYTES])
+                await link.reply(Agreed, patient=True)
 
     async def signal(self, org_id: str, sandbox_id: str, process_id: str, number: int) -> None:
         limits.check_text(process_id, limits.PROCESS_ID_BYTES, "process_id")

@@ -26,6 +26,8 @@ from spacebox.wire import codec
 _ITEM_BYTES = 6 * limits.KIB
 # Clients use the process list as their readiness probe, and allow it three minutes.
 _WAIT_SECONDS = 170
+_SEARCHED_PER_TURN = 50
+_MOVING = (*states.GOAL, Action.ROLLBACK)
 _USE_PRECISION = timedelta(milliseconds=250)
 
 
@@ -81,12 +83,14 @@ class Sandboxes:
         self._changes.announce(operation.sandbox_id)
         return operation
 
-    async def act(self, caller: Caller, key: str, sandbox_id: str, action: Action) -> Operation:
+    async def act(
+        self, caller: Caller, key: str, sandbox_id: str, action: Action, term: int | None = None
+    ) -> Operation:
         def record(db: Connection, now: datetime) -> Operation:
             sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
             if states.GOAL[action] is State.RUNNING:
                 note_use(db, sandbox, Source.COMMAND)
-            arguments = Arguments(urgent=action in (Action.DELETE, Action.KILL))
+            arguments = Arguments(urgent=action in (Action.DELETE, Action.KILL), term=term)
             return operations.add(db, caller.org_id, action, sandbox_id, "queued", now, arguments)
 
         return await self.accept(idempotency.Key.of(caller.org_id, action, key, sandbox_id), record)
@@ -122,13 +126,44 @@ class Sandboxes:
     async def get(self, org_id: str, sandbox_id: str) -> Sandbox:
         return owned(await self._db.read(lambda db: sandboxes.get(db, sandbox_id)), org_id)
 
+    async def find(self, sandbox_id: str) -> Sandbox | None:
+        """Whoever's it is, for a caller that has shown a token of that very sandbox."""
+        sandbox = await self._db.read(lambda db: sandboxes.get(db, sandbox_id))
+        return None if sandbox is None or sandbox.build_id else sandbox
+
+    async def search(self, fits: Callable[[str], bool]) -> str | None:
+        """By its id, among all that run or may wake."""
+        among = {State.RUNNING, *states.COMING_UP, *states.AT_REST}
+        for number, sandbox_id in enumerate(await self._db.read(lambda db: sandboxes.ids_in(db, among)), 1):
+            if fits(sandbox_id):
+                return sandbox_id
+            if not number % _SEARCHED_PER_TURN:
+                await asyncio.sleep(0)
+        return None
+
+    async def settled(self, org_id: str, sandbox_id: str) -> Sandbox:
+        """Once no operation is open that would change its state."""
+
+        def read(db: Connection) -> tuple[Sandbox, bool]:
+            sandbox = owned(sandboxes.get(db, sandbox_id), org_id)
+            return sandbox, any(each.action in _MOVING for each in operations.all_open(db, sandbox_id))
+
+        deadline = asyncio.get_running_loop().time() + _WAIT_SECONDS
+        with self._changes.of(sandbox_id) as changed:
+            while not self._changes.closing and (left := deadline - asyncio.get_running_loop().time()) > 0:
+                sandbox, moving = await self._db.read(read)
+                if not moving:
+                    return sandbox
+                await changes.wait(changed, left)
+        raise SpaceError(Code.SERVICE_UNAVAILABLE, "the sandbox is still changing its state", retry_after=2)
+
     async def page(
         self, caller: Caller, wanted: SandboxFilter, before: tuple[datetime, str] | None, limit: int
     ) -> Page[Sandbox]:
         def read(db: Connection) -> Page[Sandbox]:
             items: list[Sandbox] = []
             size = 0
-            for sandbox in sandboxes.newest_first(db, caller.org_id, wanted, before, limit + 1):
+            for sandbox in sandboxes.matching(db, caller.org_id, wanted, before, limit + 1):
                 size += _ITEM_BYTES + len(codec.encode(sandbox.spec.metadata))
                 if len(items) == limit or size > limits.PAGE_BYTES:
                     return Page(items, True)

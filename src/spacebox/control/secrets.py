@@ -11,6 +11,7 @@ from spacebox.control.keys import Sealer
 from spacebox.control.operations import Operations
 from spacebox.model import ids, limits, times
 from spacebox.model.egress.credentials import Provider, Reference, check_name, check_value
+from spacebox.model.egress.policy import HeaderBinding
 from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
 from spacebox.model.operations import OPEN, Operation
 from spacebox.model.pages import Page
@@ -38,10 +39,13 @@ class Secrets:
             raise unmet(f"the secret {excerpt(reference.name)} is declared in the operator's config.toml")
         return reference
 
-    async def create(self, org_id: str, request_id: str, name: str, value: str) -> Reference:
+    async def create(
+        self, org_id: str, request_id: str, name: str, value: str, metadata: dict[str, str] | None = None
+    ) -> Reference:
         limits.check_label(request_id, limits.IDEMPOTENCY_KEY_CHARACTERS, "request_id")
         check_name(name)
         check_value(value)
+        limits.check_metadata(metadata or {})
         key = idempotency.Key.of(org_id, "credential", request_id, name, self._sealer.fingerprint(value))
 
         def record(db: Connection) -> Reference:
@@ -53,7 +57,7 @@ class Secrets:
                 raise SpaceError(Code.CONFLICT, f"there is a secret {excerpt(name)} already; PUT rotates it")
             if len(known) >= limits.SECRETS_PER_ORGANIZATION:
                 raise unmet(f"an organization may have {limits.SECRETS_PER_ORGANIZATION} secrets")
-            reference = Reference(ids.mint(), org_id, name, Provider.LOCAL, now, now)
+            reference = Reference(ids.mint(), org_id, name, Provider.LOCAL, now, now, metadata=metadata or {})
             credentials.add(db, reference, self._sealer.seal(org_id, reference.id, value))
             idempotency.remember(db, key, reference.id, now)
             return reference
@@ -63,19 +67,30 @@ class Secrets:
     async def get(self, org_id: str, reference_id: str) -> Reference:
         return await self._db.read(lambda db: self._get(db, org_id, reference_id))
 
+    async def all(self, org_id: str) -> list[Reference]:
+        return list((await self._db.read(lambda db: self._grants.references(db, org_id))).values())
+
+    def fixed_header(self, org_id: str, header: str, value: str) -> HeaderBinding:
+        return self._grants.fixed_header(org_id, header, value)
+
     async def page(self, org_id: str, after: tuple[str, ...], limit: int) -> Page[Reference]:
         """By name and id."""
-        known = (await self._db.read(lambda db: self._grants.references(db, org_id))).values()
+        known = await self.all(org_id)
         rest = sorted((each for each in known if (each.name, each.id) > after), key=lambda e: (e.name, e.id))
         return Page.cut(rest, limit)
 
-    async def rotate(self, org_id: str, reference_id: str, value: str) -> Reference:
+    async def rotate(
+        self, org_id: str, reference_id: str, value: str, metadata: dict[str, str] | None = None
+    ) -> Reference:
         """Returns once every live sandbox that uses it has the new value."""
         check_value(value)
+        limits.check_metadata(metadata or {})
 
         def record(db: Connection) -> tuple[Reference, list[Operation]]:
             reference, now, queued = self._get(db, org_id, reference_id, to_change=True), times.now(), []
-            credentials.set_value(db, reference_id, self._sealer.seal(org_id, reference_id, value), now)
+            labels = reference.metadata if metadata is None else metadata
+            reference = replace(reference, updated_at=now, version=reference.version + 1, metadata=labels)
+            credentials.set_value(db, reference, self._sealer.seal(org_id, reference_id, value))
             for sandbox_id in credentials.users_of(db, reference_id):
                 sandbox = sandboxes.lock(db, sandbox_id)
                 if sandbox and sandbox.state not in (State.SUSPENDED, State.STOPPED, State.FAILED):
@@ -85,7 +100,7 @@ class Secrets:
                     queued.append(
                         operations.add(db, org_id, Action.UPDATE, sandbox_id, "a secret has changed", now)
                     )
-            return replace(reference, updated_at=now), queued
+            return reference, queued
 
         reference, queued = await self._db.write(record)
         for operation in queued:

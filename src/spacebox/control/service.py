@@ -8,6 +8,7 @@ from spacebox.control import housekeeping
 from spacebox.control.activity import Activity
 from spacebox.control.administration import Administration
 from spacebox.control.agents import Agents
+from spacebox.control.attendants import Attendants
 from spacebox.control.builds.builder import Builder
 from spacebox.control.builds.cases import Builds
 from spacebox.control.builds.collection import Collector
@@ -15,11 +16,13 @@ from spacebox.control.builds.images import Images
 from spacebox.control.builds.logins import Logins
 from spacebox.control.builds.pulls import Pulls
 from spacebox.control.builds.runs import Runs
+from spacebox.control.built_ins import BuiltIns
 from spacebox.control.changes import Changes
 from spacebox.control.commands import Commands
 from spacebox.control.controller import Controller
 from spacebox.control.creation import Creation
 from spacebox.control.cursors import Cursors
+from spacebox.control.derived_tokens import DerivedTokens
 from spacebox.control.egress_events import EgressEvents
 from spacebox.control.files import Files
 from spacebox.control.grants import Grants
@@ -69,24 +72,27 @@ class Control:
         self.registry_logins = Logins(db, sealer)
         self._collector = collector = Collector(settings, db, worker, pools)
         images = Images(settings, self.registry_logins, self.egress_events)
-        pulls = Pulls(db, worker, collector, images, feed)
+        self.built_ins = built = BuiltIns(settings, db, worker, feed)
+        pulls = Pulls(db, worker, collector, images, built, feed)
         self._controller = controller = Controller(settings, db, worker, agents, feed, steps, pulls, pools)
 
         self.settings = settings
         self.cursors = Cursors(master_key)
+        self.derived_tokens = DerivedTokens(master_key)
+        self.attendants = Attendants(db, controller, self.operations)
         self.identity = Identity(db, passwords)
         self.administration = Administration(db, passwords)
         self.scoped_tokens = ScopedTokens(db, feed)
         self.templates = Templates(settings, db, grants, collector.collect_soon)
         self.sandboxes = sandboxes = Sandboxes(db, controller, feed)
-        self.creation = Creation(settings, sandboxes, grants, images)
+        self.creation = Creation(settings, sandboxes, grants, images, self.attendants)
         self.updates = Updates(settings, db, sandboxes, grants)
         self.snapshots = Snapshots(db, sandboxes, controller)
-        self.volumes = Volumes(settings, db, worker, controller)
+        self.volumes = Volumes(settings, db, worker, controller, self.attendants.dismissed)
         self.statistics = Statistics(sandboxes, worker, agents)
         self.secrets = Secrets(db, sealer, grants, controller, self.operations)
         runs = Runs(settings, db, controller, self.operations, agents, grants, self.egress_events)
-        self._builder = Builder(db, worker, collector, images, runs, sandboxes, activity, feed)
+        self._builder = Builder(db, worker, collector, images, runs, built, sandboxes, activity, feed)
         self.builds = Builds(settings, db, worker, collector, self._builder, images, grants, feed)
         self.processes = Processes(sandboxes, agents)
         self.sessions = Sessions(db, controller, feed)
@@ -134,6 +140,8 @@ class Control:
             tasks.create_task(self._builder.run())
             tasks.create_task(self._collector.run())
             tasks.create_task(self.pools.run())
+            tasks.create_task(self.built_ins.run())
+            tasks.create_task(self.attendants.run())
             tasks.create_task(housekeeping.expire_rows(self._db))
 
     def end_streams(self) -> None:

@@ -15,12 +15,12 @@ from spacebox.control.controller import Controller
 from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.sandboxes import admit_use, owned
 from spacebox.model import ids, limits, times
-from spacebox.model.accounts import ATTACHMENT_PREFIX, Caller, new_token, token_hash
+from spacebox.model.accounts import ATTACHMENT_PREFIX, Caller, Role, new_token, token_hash
 from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import Code, SpaceError, not_found
 from spacebox.model.idle import Source
 from spacebox.model.pages import Page
-from spacebox.model.ports import Place
+from spacebox.model.ports import Place, ability_for
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.sessions import ABILITIES, PREFIXES, Kind, PortSpec, Session, Spec
 from spacebox.model.states import State
@@ -42,6 +42,8 @@ class Issued:
 def _visible(db: Connection, caller: Caller, sandbox_id: str, session_id: str) -> Session | None:
     session = sessions.get(db, session_id)
     if session is None or (session.org_id, session.sandbox_id) != (caller.org_id, sandbox_id):
+        return None
+    if isinstance(session.spec, PortSpec) and not caller.can(ability_for(session.spec.port)):
         return None
     return session if caller.can(ABILITIES[session.kind]) and not session.is_over(times.now()) else None
 
@@ -124,6 +126,11 @@ class Sessions:
         if kick:
             self._controller.kick(sandbox_id)
         return issued
+
+    async def create_for(self, sandbox: Sandbox, kind: Kind, spec: Spec) -> Issued:
+        """For the holder of a token that was derived for that sandbox."""
+        holder = Caller(sandbox.org_id, "", Role.MEMBER, False, "", by_login=False)
+        return await self.create(holder, new_token(), sandbox.id, kind, spec)
 
     async def renew(self, caller: Caller, sandbox_id: str, session_id: str) -> Issued:
         return await self._db.write(lambda db: _renew(db, caller, _get(db, caller, sandbox_id, session_id)))

@@ -28,6 +28,12 @@ def _get(db: Connection, org_id: str, sandbox_id: str | None, snapshot_id: str) 
     raise not_found("the snapshot")
 
 
+def _check_label(label: str) -> None:
+    limits.check_label(label, limits.NAME_BYTES, "label")
+    if label.startswith(ids.Prefix.SNAPSHOT):
+        raise invalid(f"a label cannot start with {ids.Prefix.SNAPSHOT}, as ids do", "label")
+
+
 class Snapshots:
     def __init__(self, db: Database, sandbox_cases: Sandboxes, controller: Controller) -> None:
         self._db = db
@@ -63,15 +69,15 @@ class Snapshots:
         self, caller: Caller, key: str, sandbox_id: str, label: str | None, keep: bool
     ) -> Operation:
         if label is not None:
-            limits.check_label(label, limits.NAME_BYTES, "label")
-            if label.startswith(ids.Prefix.SNAPSHOT):
-                raise invalid(f"a label cannot start with {ids.Prefix.SNAPSHOT}, as ids do", "label")
+            _check_label(label)
         arguments = Arguments(label, Retention.KEPT if keep else Retention.SANDBOX)
         return await self._accept(caller, key, sandbox_id, Action.CHECKPOINT, arguments)
 
-    async def fork(self, caller: Caller, key: str, sandbox_id: str, count: int) -> Operation:
+    async def fork(
+        self, caller: Caller, key: str, sandbox_id: str, count: int, term: int | None = None
+    ) -> Operation:
         limits.check_range(count, 1, limits.FORKS, "count")
-        return await self._accept(caller, key, sandbox_id, Action.FORK, Arguments(count=count))
+        return await self._accept(caller, key, sandbox_id, Action.FORK, Arguments(count=count, term=term))
 
     async def roll_back(
         self, caller: Caller, key: str, sandbox_id: str, name: str, restart: bool
@@ -86,6 +92,18 @@ class Snapshots:
             lambda db: snapshots.newest_first(db, org_id, sandbox_id, before, limit + 1)
         )
         return Page.cut(found, limit)
+
+    async def kept(
+        self, org_id: str, sandbox_id: str | None, label: str | None, before: str, limit: int
+    ) -> Page[Snapshot]:
+        """Those that outlive their sandbox, which may be gone."""
+        query = org_id, sandbox_id, label, before, limit + 1
+        return Page.cut(await self._db.read(lambda db: snapshots.kept(db, *query)), limit)
+
+    async def relabel(self, org_id: str, snapshot_id: str, label: str) -> None:
+        """Any other snapshot of its sandbox loses that label."""
+        _check_label(label)
+        await self._db.write(lambda db: snapshots.move_label(db, _get(db, org_id, None, snapshot_id), label))
 
     async def get(self, org_id: str, sandbox_id: str | None, snapshot_id: str) -> Snapshot:
         return await self._db.read(lambda db: _get(db, org_id, sandbox_id, snapshot_id))

@@ -7,7 +7,7 @@ from spacebox.control.sandboxes import Sandboxes
 from spacebox.control.worker_link import WorkerLink
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB
-from spacebox.model.sandboxes import Stats
+from spacebox.model.sandboxes import Sample, Sandbox, Stats
 from spacebox.model.states import State
 from spacebox.wire import codec, gateway
 from spacebox.wire import worker as wire
@@ -21,6 +21,9 @@ class Statistics:
         self._sandboxes = sandboxes
         self._worker = worker
         self._agents = agents
+
+    async def history(self, sandbox: Sandbox) -> tuple[Sample, ...]:
+        return (await self._worker.ask(wire.Recall(sandbox.id), wire.Samples)).samples
 
     async def of(self, org_id: str, sandbox_id: str) -> Stats:
         """This is no use of the sandbox, and wakes nothing."""

@@ -1,5 +1,6 @@
 """Use cases on templates, and resolving a reference to a release."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection
@@ -7,12 +8,13 @@ from sqlalchemy import Connection
 from spacebox.control import quotas
 from spacebox.control.grants import Grants
 from spacebox.host.settings import Settings
-from spacebox.model import limits, times
+from spacebox.model import built_ins, limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import excerpt, forbidden, invalid, not_found, unmet
 from spacebox.model.pages import Page
 from spacebox.model.quotas import Usage, whole_mib
+from spacebox.model.shapes import Size
 from spacebox.model.templates import (
     Defaults,
     Input,
@@ -23,12 +25,10 @@ from spacebox.model.templates import (
     check_tag,
     parse_reference,
 )
-from spacebox.store import layers, templates
+from spacebox.store import layers, snapshots, templates
 from spacebox.store.database import Database
 from spacebox.store.templates import SYSTEM, Entry
 from spacebox.wire.worker import SystemTemplate
-
-BUILT_IN = ("seed",)
 
 
 def _get(db: Connection, scope: str, name: str) -> Entry:
@@ -62,13 +62,30 @@ def entry_of(db: Connection, org_id: str, reference: str) -> Entry | None:
     return templates.find(db, org_id, parse_reference(reference).name) if reference else None
 
 
-def publish_built_in(db: Connection, offered: Sequence[SystemTemplate]) -> None:
+def defaults_of(entry: Entry | None, name: str, largest: Size) -> Defaults:
+    """A built-in template has some before it is there."""
+    if entry and (entry.defaults or entry.scope != SYSTEM):
+        return entry.defaults or Defaults()
+    return Defaults(built_ins.resources_of(name).within(largest))
+
+
+def unbuilt(db: Connection, scope: str, reference: str) -> str | None:
+    """Its name, if it is a built-in template that has yet to be made."""
+    name = re.split(r"[:@]", reference)[0]
+    return name if name in built_ins.ON_DEMAND and not templates.find(db, scope, name) else None
+
+
+def publish_built_in(db: Connection, offered: Sequence[SystemTemplate], largest: Size) -> None:
     for each in offered:
-        entry, image = templates.obtain(db, SYSTEM, each.name, now := times.now()), each.release.image
-        templates.add_release(db, entry.id, each.release, (), now)
-        layers.note(db, Layer(image.layers[0], each.release.size_bytes))
-        if templates.put_tag(db, entry.id, "latest", image.digest, now):
-            templates.update(db, entry.id, now, description=each.description)
+        image, now = each.release.image, times.now()
+        for digest, size in zip(image.layers, each.layer_bytes or [each.release.size_bytes], strict=True):
+            layers.note(db, Layer(digest, size))
+        for name in (name for name in built_ins.NAMES if built_ins.ON_DEMAND.get(name, name) == each.name):
+            entry = templates.obtain(db, SYSTEM, name, now)
+            templates.add_release(db, entry.id, each.release, (), now)
+            if templates.put_tag(db, entry.id, "latest", image.digest, now):
+                defaults = defaults_of(entry, name, largest)
+                templates.update(db, entry.id, now, description=each.description, defaults=defaults)
 
 
 def put_tags(db: Connection, entry: Entry, names: Sequence[str], release: Release) -> None:
@@ -90,7 +107,7 @@ def check_policy(policy: Policy | None) -> None:
 
 
 def refuse_built_in(scope: str, name: str) -> None:
-    if scope == SYSTEM and name in BUILT_IN:
+    if scope == SYSTEM and name in built_ins.NAMES:
         raise unmet(f"the releases and tags of {name} come from set-up; build on it under another name")
 
 
@@ -107,6 +124,22 @@ class Templates:
 
     async def entry(self, caller: Caller, name: str) -> Entry:
         return await self._db.read(lambda db: _get(db, caller.org_id, name))
+
+    async def policy_of(self, org_id: str, reference: str) -> Policy | None:
+        """A snapshot's id stands for the template that it came from."""
+
+        def read(db: Connection) -> Entry | None:
+            snapshot = snapshots.get(db, reference)
+            own = snapshot if snapshot and snapshot.org_id == org_id else None
+            return entry_of(db, org_id, own.origin.spec.template if own else reference)
+
+        return entry.network_policy if (entry := await self._db.read(read)) else None
+
+    async def is_system(self, caller: Caller, name: str) -> bool | None:
+        """None if there is no such template, and none is made on demand."""
+        check_name(name)
+        entry = await self._db.read(lambda db: templates.find(db, caller.org_id, name))
+        return entry.scope == SYSTEM if entry else name in built_ins.ON_DEMAND or None
 
     async def get(self, caller: Caller, name: str) -> Template:
         return await self._db.read(lambda db: templates.whole(db, _get(db, caller.org_id, name)))

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import checkpoints, quotas
 from spacebox.control.moves import move
-from spacebox.control.templates import use
+from spacebox.control.templates import unbuilt, use
 from spacebox.host.settings import Settings
 from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError, not_found, unmet
@@ -34,7 +34,7 @@ class MustQueue(Exception):
 
 
 class MustPull(Exception):
-    """The create is from an image that it does not have yet. Nothing was changed."""
+    """The create is from an image or a built-in template that is not there yet. Nothing was changed."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -107,6 +107,10 @@ def _next_step(db: Connection, operation: Operation, sandbox: Sandbox) -> Action
     return Action.START if sandbox.state in (State.STOPPED, State.STARTING) else Action.WAKE
 
 
+def _lacks_its_image(db: Connection, sandbox: Sandbox) -> bool:
+    return bool(sandbox.spec.image or unbuilt(db, sandbox.org_id, sandbox.spec.template))
+
+
 def claim(
     db: Connection, sandbox_id: str, host: Description, settings: Settings, turn: Turn | None = None
 ) -> Claim | None:
@@ -115,7 +119,12 @@ def claim(
     operation = operations.oldest_open(db, sandbox_id)
     if operation is None:
         return None
-    if sandbox and sandbox.state is State.CREATING and sandbox.spec.image and not (sandbox.image or turn):
+    if (
+        sandbox
+        and sandbox.state is State.CREATING
+        and not (sandbox.image or turn)
+        and _lacks_its_image(db, sandbox)
+    ):
         raise MustPull(sandbox)
     queued = operation.action is Action.CREATE and sandbox and sandbox.spec.queue_seconds
     if sandbox and queued and not turn:
@@ -149,7 +158,7 @@ def claim(
 def complete(db: Connection, operation: Operation, report: SnapshotReport | Started | None = None) -> None:
     """One step of it. Short of its goal, the operation stays open and is claimed again."""
     saved = report if isinstance(report, SnapshotReport) else None
-    started = {"started": report} if isinstance(report, Started) else {}
+    started: dict[str, Any] = {"started": report} if isinstance(report, Started) else {}
     now, sandbox = times.now(), sandboxes.lock(db, operation.sandbox_id)
     reached = (
         states.LEADS_TO.get(sandbox.state) if sandbox and operation.action is not Action.UPDATE else None
@@ -161,7 +170,8 @@ def complete(db: Connection, operation: Operation, report: SnapshotReport | Star
     elif sandbox and reached:
         # One that is woken only to be stopped keeps its snapshot until it has the next.
         passing = operation.action in _ENDING and reached is State.RUNNING
-        move(db, sandbox, reached, now, **({} if passing else _resting_on(saved)), **started)
+        changes = started | ({} if passing else _resting_on(saved))
+        move(db, sandbox, reached, now, operation.arguments.term, **changes)
     if isinstance(report, Started):
         operations.note(db, operation, replace(operation.outcome, started=report))
     if saved and reached is State.STOPPED:
@@ -240,7 +250,7 @@ def _align(db: Connection, sandbox: Sandbox, holdings: Holdings, cause: Failure 
         return sandbox
     found = next((each for each in holdings.snapshots if each.id == snapshot_id), None)
     changes = _resting_on(found) | {"snapshot_id": snapshot_id, "failure": failure}
-    return move(db, sandbox, state, times.now(), **changes)
+    return move(db, sandbox, state, times.now(), None, **changes)
 
 
 def reconcile(db: Connection, sandbox_id: str, holdings: Holdings) -> Sandbox | None:

@@ -1,7 +1,8 @@
 """Changes to a sandbox that is there. Each is stored at once, and an operation puts it in force."""
 
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import Connection
 
@@ -82,7 +83,8 @@ class Updates:
             (idle,) = (entry and entry.defaults and entry.defaults.idle) or update.idle
             spec, clocks = replace(spec, idle=idle), _restarted(sandbox)
         if update.lifetime:
-            spec = replace(spec, lifetime=bounded(replace(spec.lifetime, **update.lifetime), self._settings))
+            changes: dict[str, Any] = update.lifetime
+            spec = replace(spec, lifetime=bounded(replace(spec.lifetime, **changes), self._settings))
             if spec.lifetime.checkpoint_every:
                 refuse_writable(spec.mounts, "checkpoint")
         if update.policy:
@@ -115,6 +117,25 @@ class Updates:
         return await self._sandboxes.accept(
             idempotency.Key.of(caller.org_id, action, key, sandbox_id), record
         )
+
+    async def set_deadline(self, org_id: str, sandbox_id: str, seconds: int, *, only_later: bool) -> Sandbox:
+        """For one that is alive. With `only_later`, one that has no deadline gets none."""
+
+        def record(db: Connection) -> Sandbox:
+            sandbox, now = owned(sandboxes.lock(db, sandbox_id), org_id), times.now()
+            pending = operations.all_open(db, sandbox_id)
+            ending = any(states.GOAL.get(each.action) in (*states.SAVED, State.DELETED) for each in pending)
+            if sandbox.state not in states.ALIVE or ending or (clocks := sandbox.clocks) is None:
+                raise sandbox.not_running()
+            moment, spec = now + timedelta(seconds=seconds), sandbox.spec
+            if only_later and (clocks.deadline is None or clocks.deadline >= moment):
+                return sandbox
+            if spec.lifetime.term is None:
+                spec = replace(spec, lifetime=replace(spec.lifetime, term=seconds))
+            clocks = replace(clocks, deadline=moment, retry_at=None)
+            return sandboxes.update(db, sandbox, spec=spec, clocks=clocks, updated_at=now)
+
+        return await self._db.write(record)
 
     async def set_timeout(self, caller: Caller, key: str, sandbox_id: str, seconds: int) -> Sandbox:
         made = idempotency.Key.of(caller.org_id, "set_timeout", key, sandbox_id, seconds)

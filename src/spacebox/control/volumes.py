@@ -1,7 +1,7 @@
 """Use cases on volumes, and the rule of one writer or many readers."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -23,6 +23,8 @@ _SHOWN_USERS = 100
 
 Held = tuple[Volume, dict[str, bool]]
 """A volume, and the sandboxes that hold it, with whether each writes."""
+Clearing = Callable[[str, Sequence[str]], AbstractAsyncContextManager[None]]
+"""Keeps an organization's volumes free of sandboxes that only attend to them."""
 
 
 def _find(db: Connection, org_id: str, name: str) -> Volume:
@@ -79,11 +81,14 @@ def claim_again(
 
 
 class Volumes:
-    def __init__(self, settings: Settings, db: Database, worker: WorkerLink, controller: Controller) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, worker: WorkerLink, controller: Controller, clear: Clearing
+    ) -> None:
         self._settings = settings
         self._db = db
         self._worker = worker
         self._controller = controller
+        self._clear = clear
 
     async def create(
         self, org_id: str, key_text: str, name: str, size_mib: int, asked: RuntimeName | None
@@ -146,6 +151,7 @@ class Volumes:
             volumes.remove(db, volume.id)
             return volume.id
 
-        volume_id = await self._db.write(record)
+        async with self._clear(org_id, [name]):
+            volume_id = await self._db.write(record)
         with suppress(SpaceError):  # the next inventory shows that it is left
             await self._worker.tell(wire.Collect(volumes=(volume_id,)))

@@ -22,6 +22,8 @@ T = TypeVar("T")
 _LIFECYCLE_SECONDS = 6 * 3600
 _QUICK_SECONDS = 2 * wire.WATCH_SECONDS
 
+_Question = wire.Describe | wire.Watch | wire.Inspect | wire.Measure | wire.Recall | wire.Provide | pools.Call
+
 
 class WorkerAway(SpaceError):
     """The call may or may not have taken effect, and can be made again."""
@@ -52,10 +54,8 @@ class WorkerLink:
         except OSError as error:
             raise WorkerAway(error) from None
 
-    async def ask(
-        self, call: wire.Describe | wire.Watch | wire.Inspect | wire.Measure | pools.Call, reply: type[T]
-    ) -> T:
-        seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect) else _QUICK_SECONDS
+    async def ask(self, call: _Question, reply: type[T]) -> T:
+        seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect | wire.Provide) else _QUICK_SECONDS
         async with self._exchange(call, seconds) as (_, payload):
             return codec.decode(reply, payload)
 

@@ -1,18 +1,20 @@
 """The two ways to the port proxy: a port's own host name, and a port session's path."""
 
 import re
+from dataclasses import dataclass
 from urllib.parse import parse_qs
 
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse
 from starlette.types import Receive, Scope, Send
 
+from spacebox.control.derived_tokens import Purpose
 from spacebox.control.ports import Visit
 from spacebox.control.service import Control
 from spacebox.dataplane import proxy, tokens
 from spacebox.dataplane.proxy_headers import COOKIE, TOKEN_HEADER, Front
-from spacebox.model import sessions, times
-from spacebox.model.accounts import LINK_PREFIX, SCOPED_PREFIX, Surface
+from spacebox.model import ids, sessions, times
+from spacebox.model.accounts import E2B_PREFIX, LINK_PREFIX, SCOPED_PREFIX, Surface
 from spacebox.model.errors import Code, SpaceError, invalid
 from spacebox.model.ports import LINK_PARAMETER, Place
 from spacebox.model.sessions import PortSpec
@@ -39,6 +41,19 @@ def _comes_from_elsewhere(connection: HTTPConnection, origin: str) -> bool:
     return headers.get("sec-fetch-site") in ("same-site", "cross-site") and not visiting
 
 
+@dataclass(frozen=True)
+class Admission:
+    """What another API has found out about a request."""
+
+    entitled: bool = False
+    shared: bool = False
+    """Its origin is not the port's own."""
+    host: str | None = None
+
+
+_NONE = Admission()
+
+
 class Previews:
     def __init__(self, control: Control) -> None:
         self._control = control
@@ -57,7 +72,19 @@ class Previews:
 
     async def _is_ours(self, token: str) -> bool:
         """A key that opens nothing here may open something elsewhere, and is not for the guest either."""
-        return token.startswith(SCOPED_PREFIX) or bool(token and await self._control.identity.is_a_key(token))
+        key = token.removeprefix(E2B_PREFIX)
+        return token.startswith(SCOPED_PREFIX) or bool(key and await self._control.identity.is_a_key(key))
+
+    async def _without_keys(self, connection: HTTPConnection) -> Scope:
+        """A service may have keys of its own in the headers where E2B's SDKs have ours."""
+        headers, derived = connection.headers, self._control.derived_tokens
+        ours = {
+            b"x-api-key": await self._is_ours(headers.get("x-api-key", "")),
+            b"x-access-token": derived.subject(
+                Purpose.ACCESS, ids.Prefix.SANDBOX, headers.get("x-access-token")
+            ),
+        }
+        return {**connection.scope, "headers": [pair for pair in headers.raw if not ours.get(pair[0])]}
 
     async def _redeem(
         self, connection: HTTPConnection, visit: Visit, origin: str, cookie: str
@@ -77,13 +104,17 @@ class Previews:
             )
         return response
 
-    async def by_host(self, place: Place, scope: Scope, receive: Receive, send: Send) -> None:
+    async def by_host(
+        self, place: Place, scope: Scope, receive: Receive, send: Send, admission: Admission = _NONE
+    ) -> None:
         connection = HTTPConnection(scope)
         origin = own_origin(connection, self._control.settings.public_url)
         cookie = f"__Host-{COOKIE}_preview" if origin.startswith("https:") else f"{COOKIE}_preview"
         if not scope["raw_path"].startswith(b"/"):
             raise invalid("the request's target must be a path")
         if links := parse_qs(scope["query_string"].decode("latin-1")).get(LINK_PARAMETER):
+            if admission.shared:
+                raise invalid("a link works only on the port's own host")
             if scope["type"] != "http":
                 raise invalid(f"a WebSocket takes the link's token in its cookie, or in {TOKEN_HEADER}")
             await (await self._redeem(connection, Visit(place, link=links[0]), origin, cookie))(
@@ -92,12 +123,14 @@ class Previews:
             return
         by_bearer = await self._by_token(place, bearer := tokens.bearer(connection) or "")
         visit = await self._by_token(place, connection.headers.get(TOKEN_HEADER, "")) or by_bearer
-        if visit is None:
+        if admission.entitled:
+            visit = Visit(place, entitled=True)
+        elif visit is None:
             foreign = _comes_from_elsewhere(connection, origin)
             visit = Visit(place, link=None if foreign else connection.cookies.get(cookie))
-        front = Front(
-            origin, place.port, authorization_is_ours=bool(by_bearer) or await self._is_ours(bearer)
-        )
+        ours = bool(by_bearer) or await self._is_ours(bearer)
+        front = Front(origin, place.port, "", ours, admission.shared, admission.host)
+        scope = await self._without_keys(connection)
         await proxy.forward(self._control.ports, visit, front, scope["raw_path"], scope, receive, send)
 
     async def by_session(self, match: re.Match[bytes], scope: Scope, receive: Receive, send: Send) -> None:

@@ -60,11 +60,13 @@ class _Exchange:
 
     async def upload(self, scope: Scope, target: bytes, receive: Receive) -> None:
         """Returns when the client has gone."""
-        headers = [(b"host", b"localhost:%d" % self._front.port), (b"connection", b"close")]
+        headers = [(b"host", self._front.inner_host.encode()), (b"connection", b"close")]
         headers += proxy_headers.to_guest(scope["headers"], self._front)
         if any(name == b"transfer-encoding" for name, _ in scope["headers"]):
             headers.append((b"transfer-encoding", b"chunked"))
         method = "HEAD" if scope.get(sse.HEAD_REQUEST) else scope["method"]
+        # The server has lowered their names, and some services compare them as most clients spell them.
+        headers = [(name.title(), value) for name, value in headers]
         await self._write(h11.Request(method=method, target=target, headers=headers))
         while (message := await receive())["type"] == "http.request":
             if message["body"]:
@@ -198,6 +200,8 @@ async def _websocket(
 async def _open(guest: _Socket, client: WebSocket, front: Front) -> None:
     try:
         request = guest.protocol.connect()
+        del request.headers["Host"]
+        request.headers["Host"] = front.inner_host
         for name, value in proxy_headers.to_guest(client.scope["headers"], front):
             request.headers[name.decode("latin-1")] = value.decode("ascii", "surrogateescape")
         guest.protocol.send_request(request)

@@ -108,7 +108,7 @@ def needles(rules: Iterable[CredentialRule], secrets: Mapping[str, str]) -> set[
         form
         for rule in rules
         for binding in rule.bindings
-        if (secret := secrets.get(binding.reference_id))
+        if binding.sealed is None and (secret := secrets.get(binding.reference_id))
         for form in masking.forms(secret, credentials.header_value(binding, secret))
     }
 

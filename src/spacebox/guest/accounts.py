@@ -23,6 +23,9 @@ class Account:
         """Where a relative path starts."""
         return defaults.get("workdir") or (self.home if os.path.isdir(self.home) else "/")
 
+    def expand(self, path: str) -> str:
+        return self.home + path[1:] if f"{path}/".startswith("~/") else path
+
 
 ROOT = Account("root", 0, 0, [0], "/")
 
@@ -42,6 +45,11 @@ def _rows(path: str, fields: int) -> list[list[str]]:
 
 def _is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and int(text) < 2**32 - 1
+
+
+def names(table: str) -> dict[int, str]:
+    """By number, of /etc/passwd or /etc/group."""
+    return {int(row[2]): row[0] for row in reversed(_rows(table, 4))}
 
 
 def _with_group(account: Account, group: str) -> Account:
@@ -64,4 +72,4 @@ def find(user: str) -> Account:
         return ROOT
     if _is_id(user):
         return Account(user, int(user), int(user), [int(user)], "/")
-    raise Refusal("invalid_request", f"the sandbox has no user {user!r}")
+    raise Refusal("unknown_user", f"the sandbox has no user {user!r}")

@@ -90,7 +90,7 @@ def enter_root(*, boots_again: bool) -> Layers:
         _take_reserve()
     for path in _CARRIED_OVER:
         linux.mount(path, root + path, flags=linux.MS_BIND | linux.MS_REC)
-    linux.mount("tmpfs", root + RUN, "tmpfs", options="mode=0755,size=64k")
+    linux.mount("tmpfs", root + RUN, "tmpfs", options="mode=0755,size=1m")
     layers = Layers(*(os.open(path, os.O_RDONLY) for path in ("/", upper, root)))
     linux.pivot_to(root)
     socket.sethostname(HOSTNAME)

@@ -94,6 +94,7 @@ class Agent:
     def call_equip(self, request: "Json", link: Link) -> "Json":
         equipment.install(request)
         self._defaults = self._defaults | {"env": request["env"] | self._bound_env}
+        identity.publish_variables(self._defaults["env"])
         return {}
 
     def call_set_clock(self, request: "Json", link: Link) -> "Json":
@@ -133,6 +134,11 @@ class Agent:
         from spacebox.guest import files
 
         files.serve(request, link, self._defaults)
+
+    def call_root_files(self, request: "Json", link: Link) -> None:
+        from spacebox.guest import root_files
+
+        root_files.serve(request, link, self._defaults)
 
     def call_diff(self, request: "Json", link: Link) -> "Json":
         from spacebox.guest import differences
@@ -194,6 +200,9 @@ class Agent:
 
     def call_get(self, request: "Json", link: Link) -> "Json":
         return self._process(request).describe()
+
+    def call_select(self, request: "Json", link: Link) -> "Json":
+        return self.table.select(request["pid"], request["tag"]).describe()
 
     def call_signal(self, request: "Json", link: Link) -> "Json":
         self._process(request).signal(request["signal"])

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = "timeout"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_GIVING_UP_SECONDS = 2
 _FULL_DISK_BYTES = 256 * 1024
 
 
@@ -32,8 +33,9 @@ class Command:
         self.refusal: Refusal | None = None
         self.exit: Json | None = None
         self.deadline: float | None = None
-        self.shown = {key: spec.get(key) for key in ("argv", "cwd", "user")}
-        self.weight = sum(len(word) + 64 for word in spec["argv"])
+        self.shown = {key: spec.get(key) for key in ("argv", "cwd", "user", "tag", "env")}
+        words = (*spec["argv"], *(each for pair in spec.get("env", {}).items() for each in pair))
+        self.weight = sum(len(word) + 64 for word in words)
         self.of_app = "when_ended" in spec
         self._when_ended: Callable[[], None] = spec.get("when_ended", bool)
         self.on_terminal = bool(spec.get("pty"))
@@ -57,9 +59,11 @@ class Command:
                 env["TERM"] = "xterm-256color"
             env |= defaults["env"] | spec.get("env", {})
             base = account.start(defaults)
-            cwd = os.path.join(base, spec["cwd"]) if spec.get("cwd") else base
+            cwd = os.path.join(base, account.expand(spec["cwd"])) if spec.get("cwd") else base
             self.group = self._groups.take()
             self._earlier_memory_kills = self.group.memory_kills()
+            if self.of_app:
+                self.group.spare_the_rest()
             if spec.get("timeout_seconds"):
                 self.deadline = time.monotonic() + spec["timeout_seconds"]
             self.pid = children.start(
@@ -128,6 +132,20 @@ class Command:
             if self.group:
                 self.group.kill(self.pid)
 
+    def give_up_memory(self) -> None:
+        """An app may be a server whose workers come and go, so it loses its largest process alone."""
+        sizes = self.group.sizes() if self.of_app and self.group else {}
+        if not sizes or (largest := max(sizes, key=sizes.__getitem__)) == self.pid:
+            self.kill("out_of_memory")
+            return
+        deadline = time.monotonic() + _GIVING_UP_SECONDS
+        while self.group and largest in self.group.pids() and time.monotonic() < deadline:
+            try:
+                os.kill(largest, signal.SIGKILL)
+            except ProcessLookupError:
+                return
+            time.sleep(0.002)
+
     def signal(self, number: int) -> None:
         """To the whole process group, as a terminal does it, so that `sh -c` does not swallow it."""
         if number == signal.SIGKILL:
@@ -149,4 +167,10 @@ class Command:
             return done >= len(data)
 
     def describe(self) -> "Json":
-        return {"id": self.id, "pid": self.pid, "exit": self.exit, **self.shown}
+        return {
+            "id": self.id,
+            "pid": self.pid,
+            "exit": self.exit,
+            "on_terminal": self.on_terminal,
+            **self.shown,
+        }

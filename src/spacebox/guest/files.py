@@ -14,13 +14,15 @@ from spacebox.wire import frames
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from spacebox.guest.command import Json
 
 _TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "symlink"}
 _LATEST = 2**37 - 1
 
 
-def _describe(path: str, status: os.stat_result) -> "Json":
+def describe(path: str, status: os.stat_result) -> "Json":
     kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")
     return {
         "path": paths.for_host(path),
@@ -74,7 +76,7 @@ def _move_by_copy(old: str, new: str) -> None:
     _remove(old, True)
 
 
-class _Call:
+class Call:
     def __init__(self, request: "Json", link: Link, base: str) -> None:
         self._request = request
         self._link = link
@@ -90,12 +92,15 @@ class _Call:
     def _path(self) -> str:
         return self._place(self._request["path"])
 
+    def _describe(self, path: str, status: os.stat_result) -> "Json":
+        return describe(path, status)
+
     def stat(self) -> "Json":
         with explained("stat", path := self._path):
-            return _describe(path, os.lstat(path))
+            return self._describe(path, os.lstat(path))
 
     def entries(self) -> "Json":
-        found: list[Json] = []
+        found: list[tuple[list[bytes], Json]] = []
         waiting = [(self._path, 1)]
         while waiting:
             folder, depth = waiting.pop()
@@ -109,11 +114,11 @@ class _Call:
                 raise Refusal("invalid_request", f"there are more than {most} entries; list less at a time")
             for name in names:
                 with suppress(OSError):
-                    found.append(_describe(path := os.path.join(folder, name), status := os.lstat(path)))
+                    status = os.lstat(path := os.path.join(folder, name))
+                    found.append((os.fsencode(path).split(b"/"), self._describe(path, status)))
                     if depth < self._request["depth"] and paths.is_folder(status):
                         waiting.append((path, depth + 1))
-        found.sort(key=lambda entry: entry["path"].split("/"))
-        self._link.send_parts(found)
+        self._link.send_parts([entry for _, entry in sorted(found, key=lambda pair: pair[0])])
         return {}
 
     def get(self) -> "Json":
@@ -225,11 +230,14 @@ class _Call:
 
 def serve(request: "Json", link: Link, defaults: "Json") -> None:
     account = accounts.find(request["user"] or defaults["user"])
-    call = _Call(request, link, account.start(defaults))
+    perform(Call(request, link, account.start(defaults)), request, link, paths.acting_as(account))
+
+
+def perform(call: Call, request: "Json", link: Link, rights: "AbstractContextManager[None]") -> None:
     try:
         if request["verb"].startswith("_") or not callable(work := getattr(call, request["verb"], None)):
             raise Refusal("failed_precondition", "this sandbox's agent is too old for that")
-        with paths.acting_as(account):
+        with rights:
             reply = replays.once(request["key"], work) if request.get("key") else work()
         link.send(frames.OK, reply)
     except Refusal as refusal:

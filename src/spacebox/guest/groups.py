@@ -68,14 +68,23 @@ class Group(ABC):
         except OSError:
             return  # root has made a cgroup in it
 
-    def resident_bytes(self) -> int:
-        total = 0
+    def spare_the_rest(self) -> None:
+        """From now on, where the kernel ends a process for lack of memory, it leaves the others."""
+        if os.path.exists(switch := f"{self._folder}/memory.oom.group"):
+            write(switch, 0)
+            self.reusable = False
+
+    def sizes(self) -> dict[int, int]:
+        found = {}
         for pid in self.pids():
             try:
-                total += int(read(f"/proc/{pid}/statm").split()[1]) * _PAGE_BYTES
+                found[pid] = int(read(f"/proc/{pid}/statm").split()[1]) * _PAGE_BYTES
             except (OSError, IndexError):
                 continue
-        return total
+        return found
+
+    def resident_bytes(self) -> int:
+        return sum(self.sizes().values())
 
 
 class Groups(ABC):

@@ -1,6 +1,7 @@
 """What makes a restored guest itself, and not a copy of the one that was saved."""
 
 import fcntl
+import json
 import os
 import time
 
@@ -25,13 +26,23 @@ def reseed(entropy: bytes, on_linux: bool) -> None:
         return  # root removed it, which must not keep the sandbox from waking
 
 
-def publish(sandbox_id: str) -> None:
-    """A process that was forked along still has its parent's id in its environment."""
+def _put(name: str, text: str, mode: int) -> None:
     try:
-        with open(os.open(f"{RUN}/sandbox-id", os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644), "w") as file:
-            file.write(f"{sandbox_id}\n")
+        with open(os.open(f"{RUN}/{name}", os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, mode), "w") as file:
+            file.write(text)
+            file.truncate()
     except OSError:
         return
+
+
+def publish(sandbox_id: str) -> None:
+    """A process that was forked along still has its parent's id in its environment."""
+    _put("sandbox-id", f"{sandbox_id}\n", 0o644)
+
+
+def publish_variables(env: dict[str, str]) -> None:
+    """For apps, which have started before the sandbox had any."""
+    _put("variables.json", json.dumps(env), 0o600)
 
 
 def run_hook(request: "Json", table: "Table", defaults: "Json") -> None:

@@ -51,7 +51,7 @@ def beside(path: str, prefix: str, mode: int) -> Iterator[int]:
 
 
 @contextmanager
-def _spooled(target: int, append: bool) -> Iterator[int]:
+def spooled(target: int, append: bool) -> Iterator[int]:
     """Where a rename will not do, the old file is touched only once all of the new has arrived."""
     fd = os.open(spare := spare_name("/tmp/", NEW), _CREATE, 0o600)
     try:
@@ -94,6 +94,6 @@ def writing(path: str, append: bool, mode: int | None) -> Iterator[int]:
                 os.fchmod(made, wanted)
                 stack.push(attempt.pop_all())
                 fd = made
-        yield stack.enter_context(_spooled(old, append)) if fd is None else fd
+        yield stack.enter_context(spooled(old, append)) if fd is None else fd
         if fd is None and wanted != stat.S_IMODE(status.st_mode):
             os.fchmod(old, wanted)

@@ -95,6 +95,15 @@ class Table:
         for command, _ in self.alive():
             command.log.renew_holds()
 
+    def select(self, pid: int | None, tag: str | None) -> Command:
+        """The latest with that pid or tag. One that runs comes before one that has ended."""
+        with self._changed:
+            started = [each for each in reversed(self._commands.values()) if not each.refusal]
+        found = [each for each in started if each.pid == pid or (tag and each.shown["tag"] == tag)]
+        if not found:
+            raise Refusal("unknown_process", "the process was not found")
+        return min(found, key=lambda each: each.exit is not None)
+
     def alive(self) -> "list[tuple[Command, Group]]":
         """Commands of which any process is left, the ones that have exited included."""
         with self._changed:
@@ -128,12 +137,12 @@ class Table:
         """End the largest commands until `excess` bytes are covered."""
         alive = self.alive()
         if len(alive) == 1:
-            alive[0][0].kill("out_of_memory")
+            alive[0][0].give_up_memory()
             return
         sizes = [(group.resident_bytes(), command) for command, group in alive]
         for size, command in sorted(sizes, key=lambda pair: -pair[0]):
             if size:
-                command.kill("out_of_memory")
+                command.give_up_memory()
             if (excess := excess - size) <= 0:
                 return
 

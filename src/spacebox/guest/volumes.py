@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _FIFREEZE, _FITHAW = 0xC0045877, 0xC0045878
 
 _writable: list[int] = []
+_devices: dict[str, int] = {}
 
 
 def mount(volumes: "list[Json]", user: str) -> None:
@@ -33,6 +34,12 @@ def mount(volumes: "list[Json]", user: str) -> None:
             with paths.explained("mount a volume at", volume["path"]):
                 os.makedirs(volume["path"], exist_ok=True)
                 linux.mount(slot, volume["path"], flags=linux.MS_BIND)
+        _devices[volume["path"]] = os.stat(volume["path"]).st_dev
+
+
+def is_at(path: str) -> bool:
+    """On gVisor a volume has the device of its slot, so it need not differ from its parent's."""
+    return os.stat(path).st_dev == _devices.get(path)
 
 
 def settle() -> None:

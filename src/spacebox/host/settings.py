@@ -176,6 +176,19 @@ class Settings:
     debian_mirror: str | None = _setting(
         None, values.url, "The mirror that set-up fetches Debian's packages from."
     )
+    interpreter_extras: tuple[str, ...] | None = _setting(
+        None,
+        values.several(values.choice("r", "java")),
+        "Further languages for the template `code-interpreter-v1`: `r` and `java`, with commas.",
+    )
+    e2b_internet: bool = _setting(
+        True,
+        values.switch,
+        "Whether a sandbox made through E2B's API reaches the internet unless it says otherwise.",
+    )
+    e2b_volume_mib: int = _setting(
+        10240, values.whole(limits.MIN_VOLUME_MIB), "The size of a volume made through E2B's API."
+    )
     image_registries: tuple[str, ...] | None = _setting(
         None,
         values.several(values.checked(registries.read_place)),
@@ -289,6 +302,7 @@ _LISTS = (
     "dns_servers",
     "image_registries",
     "image_mirrors",
+    "interpreter_extras",
 )
 _DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
 

@@ -12,6 +12,8 @@ from spacebox.model.quotas import Quotas
 OPERATOR_EMAIL = "root@local"
 ATTACHMENT_PREFIX = "dpt_"
 SCOPED_PREFIX = "sst_"
+E2B_PREFIX = "e2b_"
+"""Some of E2B's SDKs insist on it in front of a key."""
 LINK_PREFIX = "spl_"
 
 

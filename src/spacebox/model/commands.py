@@ -1,6 +1,6 @@
 """Commands, and the processes that they become."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
@@ -26,6 +26,7 @@ class CommandSpec:
     timeout_seconds: float | None = None
     stdin: bool = False
     pty: Window | None = None
+    tag: str | None = None
 
     def check(self) -> None:
         limits.check_argv(self.argv)
@@ -36,6 +37,8 @@ class CommandSpec:
             limits.check_label(self.user, limits.NAME_BYTES, "user")
         if self.pty is not None:
             self.pty.check()
+        if self.tag is not None:
+            limits.check_label(self.tag, limits.NAME_BYTES, "tag")
 
 
 class ExitStatus(StrEnum):
@@ -70,3 +73,6 @@ class Process:
     cwd: str | None
     user: str | None
     exit: Exit | None
+    tag: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    on_terminal: bool = False

@@ -37,6 +37,30 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """All that is known of a file."""
+
+    file: FileInfo
+    followed: FileInfo | None
+    """What a symlink leads to in the end, if that is there."""
+    owner: str
+    group: str
+    accessed_at: datetime | None
+    changed_at: datetime | None
+    attributes: dict[str, str]
+    """The extended ones under the prefix that was asked for, without it."""
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """What is None is the user's, or stays."""
+
+    uid: int | None = None
+    gid: int | None = None
+    mode: int | None = None
+
+
+@dataclass(frozen=True)
 class Upload:
     """One file of a transfer."""
 

@@ -41,6 +41,15 @@ def parse(prefix: Prefix, text: str) -> str:
     return text.lower()
 
 
+def bare(resource_id: str) -> str:
+    """Its 32 hex digits, which fit into a host name."""
+    return resource_id.rpartition("_")[2].replace("-", "")
+
+
+def from_bare(prefix: Prefix, text: str) -> str | None:
+    return f"{prefix}{uuid.UUID(text)}" if re.fullmatch(r"[0-9a-f]{32}", text) else None
+
+
 def derive(prefix: Prefix, other: str) -> str:
     """The id of what `other` produces, so that a repeat produces the same thing."""
     return prefix + other.partition("_")[2]

@@ -63,6 +63,8 @@ class Arguments:
     count: int = 0
     urgent: bool = False
     """A create that is waiting for capacity gives way to it."""
+    term: int | None = None
+    """Seconds to the deadline of what it starts, where that has one."""
 
 
 @dataclass(frozen=True)

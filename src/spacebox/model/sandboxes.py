@@ -1,5 +1,6 @@
 """A sandbox, and the request that makes one."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -9,6 +10,7 @@ from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import IdlePolicy
 from spacebox.model.pools import Started
+from spacebox.model.ports import Ingress
 from spacebox.model.shapes import Resources, RuntimeName, Shape, Size
 from spacebox.model.states import Failure, State, not_running
 from spacebox.model.templates import Image, parse_reference
@@ -31,6 +33,11 @@ class SandboxSpec:
     queue_seconds: int | None = None
     forked_from: str | None = None
     image: str | None = None
+    ingress: Ingress | None = None
+
+    @property
+    def template_name(self) -> str:
+        return re.split(r"[:@]", self.template)[0]
 
     def check(self, largest: Size) -> None:
         if self.image is None:
@@ -43,6 +50,8 @@ class SandboxSpec:
         self.resources.check(largest)
         if self.restore_hook:
             limits.check_argv(self.restore_hook, "restore_hook")
+        if self.ingress:
+            self.ingress.check()
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ class Sandbox:
     snapshot_bytes: int = 0
     """Of its own snapshot."""
     build_id: str | None = None
-    """It runs a step of that build, and no client can see or reach it."""
+    """It runs a step of that build, or attends to that volume. No client can see or reach it."""
     started: Started | None = None
     """How it got its last instance."""
 
@@ -86,6 +95,10 @@ class Sandbox:
     def idle_deadline(self) -> datetime | None:
         return next((due.moment for due in self.upcoming if due.idle_seconds), None)
 
+    @property
+    def deadline(self) -> datetime | None:
+        return next((due.moment for due in self.upcoming if due.reason == schedule.DEADLINE), None)
+
     def not_running(self) -> SpaceError:
         cause = f": {self.failure.message}" if self.failure else ""
         return not_running(self.id, self.state, f"the sandbox is {self.state}{cause}")
@@ -95,6 +108,23 @@ class Sandbox:
 class SandboxFilter:
     states: tuple[str, ...] = ()
     metadata: tuple[tuple[str, str], ...] = ()
+    since: datetime | None = None
+    template: str | None = None
+    """A name, whatever the tag."""
+    oldest_first: bool = False
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What a sandbox used at one moment, as its host saw it."""
+
+    time: int
+    cpus: int
+    cpu_share: float
+    """Of all its CPUs, since the sample before."""
+    memory: int
+    cache: int
+    disk: int
 
 
 @dataclass(frozen=True)

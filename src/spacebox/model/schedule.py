@@ -10,6 +10,8 @@ from spacebox.model.states import Action, State
 DEFAULT_CHECKPOINT_SECONDS = 15 * 60
 # Whoever has just woken a sandbox wants to use it, not to wait for a checkpoint that is overdue.
 _UNDISTURBED_SECONDS = 60
+_TERM_AFTER_WAKE_SECONDS = 300
+DEADLINE = "deadline"
 
 _DONE_ALREADY = {
     State.PAUSED: Action.PAUSE,
@@ -27,6 +29,15 @@ class Lifetime:
     at_rest: int | None = None
     """How long it is kept suspended or stopped."""
     checkpoint_every: int | None = None
+    term: int | None = None
+    """From its start to its deadline, which a request can move."""
+    at_deadline: Action = Action.DELETE
+
+    def deadline(self, start: datetime, asked: int | None, *, woken: bool) -> datetime | None:
+        if self.term is None:
+            return None
+        usual = max(self.term, _TERM_AFTER_WAKE_SECONDS * woken)
+        return start + timedelta(seconds=usual if asked is None else asked)
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class Clocks:
     """An idle action that has failed waits until then."""
     checkpointed: datetime | None = None
     """The end of its last periodic checkpoint."""
+    deadline: datetime | None = None
+    """None at rest, and for one that has failed with something left to recover."""
 
     @classmethod
     def starting(cls, now: datetime) -> "Clocks":
@@ -90,6 +103,9 @@ def upcoming(policy: IdlePolicy | None, lifetime: Lifetime, state: State, clocks
     ):
         if applies and seconds:
             found.append(Due(start + timedelta(seconds=seconds), action, reason))
+    if clocks.deadline and (state in states.ALIVE or state is State.FAILED):
+        moment = max(clocks.deadline, clocks.retry_at or clocks.deadline)
+        found.append(Due(moment, Action.DELETE if state is State.FAILED else lifetime.at_deadline, DEADLINE))
     last = clocks.checkpointed
     has_run = state is State.RUNNING or (state is State.PAUSED and (last is None or last < clocks.moved))
     if has_run and (every := lifetime.checkpoint_every):

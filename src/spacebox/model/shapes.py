@@ -63,6 +63,11 @@ class Resources:
     def over(self, usual: "Resources") -> "Resources":
         return Resources(**{name: value or getattr(usual, name) for name, value in vars(self).items()})
 
+    def within(self, most: Size) -> "Resources":
+        return Resources(
+            **{name: value and min(value, getattr(most, name)) for name, value in vars(self).items()}
+        )
+
     def resolve(self, default: Size) -> Size:
         return Size(
             self.vcpu or default.vcpu,

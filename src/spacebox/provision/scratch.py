@@ -45,5 +45,5 @@ def served(scratch: Task) -> Iterator[Client]:
     home = Home(scratch.settings.home)
     if tasks.run("serve-temporarily", scratch).returncode or not (lease := Lease.take(home)):
         raise unmet("a server with a home of its own did not start")
-    with lease, Client(lease.api_url, home.tenant_key.read_text().strip()) as client:
+    with lease, Client(lease.api_url, home.tenant_key.read_text().strip(), lease.data_plane_url) as client:
         yield client

@@ -5,23 +5,24 @@ from email.parser import HeaderParser
 from pathlib import Path
 
 from spacebox.host.progress import say
+from spacebox.model import built_ins
 from spacebox.model.templates import Image, Layer, Release
 from spacebox.provision.cache import recipe_of
 from spacebox.provision.debian import SUITE, Debian
 from spacebox.wire.worker import SystemTemplate
 from spacebox.worker.guest_root import BASE
 
-NAME = "seed"
+NAME = built_ins.SEED
 
-_PACKAGES = (
+PACKAGES = (
     "bash,ca-certificates,curl,git,netbase,procps,python3,python3-pip,python3-venv,python-is-python3,sudo"
 )
-_ENV = {
+ENV = {
     "PATH": "/home/user/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG": "C.UTF-8",
 }
 
-_FINISH = f"""set -e
+FINISH = f"""set -e
 cd "$1"
 chroot . useradd --create-home --uid 1000 --shell /bin/bash user
 install -d -o 1000 -g 1000 home/user/.local home/user/.local/bin
@@ -35,23 +36,32 @@ rm -f etc/hostname etc/resolv.conf etc/apt/apt.conf.d/99mmdebstrap
 sed -i 's|://[^/ ]*@|://|' etc/apt/sources.list
 """
 
-RECIPE = recipe_of(SUITE, _PACKAGES, _FINISH)
+RECIPE = recipe_of(SUITE, PACKAGES, FINISH)
 
 
 def build(debian: Debian, archive: Path, scratch: Path) -> None:
     say(f"building the {NAME} template from Debian {SUITE} (about a minute, once)")
-    options = ["--variant=minbase", "--format=tar", f"--include={_PACKAGES}", f"--customize-hook={_FINISH}"]
+    bootstrap(PACKAGES, FINISH, debian, archive, scratch)
+
+
+def bootstrap(packages: str, finish: str, debian: Debian, archive: Path, scratch: Path) -> None:
+    options = ["--variant=minbase", "--format=tar", f"--include={packages}", f"--customize-hook={finish}"]
     debian.bootstrap(options, archive, scratch)
 
 
-def describe(layer: Path, unpacked: Layer) -> SystemTemplate:
+def release_of(layer: Path, image: Image, size_bytes: int) -> Release:
+    """`layer` is the one with dpkg's list."""
     status = layer / "var/lib/dpkg/status"
     entries = [HeaderParser().parsestr(block) for block in status.read_text("utf-8").strip().split("\n\n")]
-    release = Release(
-        image=Image((unpacked.digest,), "user", _ENV, sudo=True),
+    return Release(
+        image=image,
         arch="x86_64",
-        size_bytes=unpacked.size_bytes,
+        size_bytes=size_bytes,
         built_at=datetime.fromtimestamp(status.stat().st_mtime, UTC),
         packages={entry["Package"]: entry["Version"] for entry in entries},
     )
+
+
+def describe(layer: Path, unpacked: Layer) -> SystemTemplate:
+    release = release_of(layer, Image((unpacked.digest,), "user", ENV, sudo=True), unpacked.size_bytes)
     return SystemTemplate(NAME, f"Debian {SUITE} with Python, pip, git and curl", release)

@@ -10,9 +10,10 @@ from spacebox.host import files, packages, preflight
 from spacebox.host.home import Home
 from spacebox.host.progress import say
 from spacebox.host.tasks import Task
+from spacebox.model import built_ins
 from spacebox.model.errors import excerpt, invalid, unmet
 from spacebox.model.shapes import RuntimeName
-from spacebox.provision import checks, microvms, programs, seed
+from spacebox.provision import checks, microvms, programs, seed, workbenches
 from spacebox.provision.cache import Cache
 from spacebox.provision.parts import Parts
 from spacebox.worker.installed import Installed, Part, folder_of
@@ -97,6 +98,19 @@ def _firecracker(parts: Parts, fetch_again: bool) -> bool:
     return verdict is not None and not verdict.cause
 
 
+def _known(text: str) -> str:
+    if (name := text.removesuffix(":latest")) not in built_ins.NAMES:
+        raise invalid(f"{excerpt(text)} is not a system template; there are {', '.join(built_ins.NAMES)}")
+    return built_ins.ON_DEMAND.get(name, name)
+
+
+def add_template(task: Task, name: str) -> None:
+    """To a home that is set up."""
+    os.umask(0o022)
+    with turn(task):
+        workbenches.MAKERS[_known(name)](Parts(task))
+
+
 def run(
     task: Task, templates: Sequence[str] = (), *, thorough: bool = True, fetch_again: bool = False
 ) -> Installed:
@@ -104,9 +118,7 @@ def run(
 
     Without `thorough`, the trial sandbox is left out unless something had to be installed.
     """
-    for name in templates:
-        if name.removesuffix(":latest") != seed.NAME:
-            raise invalid(f"{excerpt(name)} is not a system template; there is only {seed.NAME}")
+    names = list(map(_known, templates))
     os.umask(0o022)
     preflight.insist(preflight.findings(task.settings))
     settings = task.settings
@@ -130,6 +142,9 @@ def run(
                 preflight.insist(checks.of_gvisor(settings, parts.installed))
         on_kvm = RuntimeName.FIRECRACKER in settings.runtimes and _firecracker(parts, fetch_again)
         _seed(parts)
+        for name in dict.fromkeys((*names, *parts.installed.templates)):
+            if name in workbenches.MAKERS:
+                workbenches.MAKERS[name](parts)
         if on_kvm:
             microvms.make_drives(parts)
         return parts.installed

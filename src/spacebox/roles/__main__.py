@@ -15,6 +15,7 @@ _ENTRIES = {
     "gateway": ("unprivileged", "start_gateway"),
     "worker": ("worker", "main"),
     "setup": ("chores", "set_up"),
+    "provide": ("chores", "provide"),
     "doctor": ("chores", "doctor"),
     "uninstall": ("chores", "uninstall"),
     "bench": ("chores", "bench"),

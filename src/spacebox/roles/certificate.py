@@ -17,6 +17,7 @@ from spacebox.host.settings import Settings
 from spacebox.host.tasks import Task
 from spacebox.model import times
 from spacebox.model.errors import unmet
+from spacebox.model.ports import LOCAL_DOMAIN
 
 # Apple's systems take no longer one.
 _LIFETIME, _RENEWED_BEFORE = timedelta(days=820), timedelta(days=30)
@@ -32,7 +33,8 @@ def _name(host: str) -> x509.GeneralName:
 
 def _names(settings: Settings) -> x509.SubjectAlternativeName:
     hosts = [urlsplit(settings.public_url or "").hostname, *(settings.allowed_hosts or ())]
-    hosts += [f"*.{settings.preview_domain}", "localhost", "127.0.0.1", "::1"]
+    hosts += [f"*.{settings.preview_domain}", f"*.{LOCAL_DOMAIN}", "localhost", "127.0.0.1", "::1"]
+    hosts += [] if settings.data_plane_listen.host in ("0.0.0.0", "::") else [settings.data_plane_listen.host]
     return x509.SubjectAlternativeName(map(_name, dict.fromkeys(filter(None, hosts))))
 
 
@@ -70,7 +72,8 @@ def _own(task: Task) -> str:
     files.make_folder(home.credentials, owner=task.owner)
     files.replace(home.certificate, certificate.public_bytes(_PEM), owner=task.owner)
     fingerprint = certificate.fingerprint(hashes.SHA256()).hex()
-    say(f"the generated certificate is {home.certificate}; its fingerprint is {fingerprint}")
+    if task.settings.serves_tls:
+        say(f"the generated certificate is {home.certificate}; its fingerprint is {fingerprint}")
     return pem.decode()
 
 

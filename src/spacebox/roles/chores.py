@@ -31,6 +31,10 @@ def set_up(task: Task) -> None:
     print(json.dumps(report))
 
 
+def provide(task: Task) -> None:
+    setup.add_template(task, task.arguments["template"])
+
+
 def _of_gvisor(parts: Parts) -> Iterator[preflight.Finding]:
     try:
         setup.own_runsc(parts.task)
@@ -97,7 +101,7 @@ def bench(task: Task) -> None:
     def refuse() -> None:
         raise unmet("another benchmark of this home is running")
 
-    lacking = setup.run(task, thorough=False).lacking(task.settings.runtimes)
+    lacking = setup.run(task, task.arguments["templates"], thorough=False).lacking(task.settings.runtimes)
     asked = RUNTIME_SPELLINGS.get(task.arguments["runtime"])
     runtime = asked or next(name for name in task.settings.runtimes if name not in lacking)
     if runtime in lacking:
@@ -108,9 +112,8 @@ def bench(task: Task) -> None:
         _remove_bench(own)
         try:
             scratch.fill(task, own)
-            counts, wheels = suite.Counts(**task.arguments["counts"]), task.arguments["wheels"]
-            print(
-                json.dumps(suite.run(own, runtime, counts, task.arguments["only"], wheels and Path(wheels)))
-            )
+            counts = suite.Counts(**task.arguments["counts"])
+            wheels, sdk = (task.arguments[name] and Path(task.arguments[name]) for name in ("wheels", "sdk"))
+            print(json.dumps(suite.run(own, runtime, counts, task.arguments["only"], wheels, sdk)))
         finally:
             _remove_bench(own)

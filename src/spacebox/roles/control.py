@@ -36,13 +36,15 @@ class _Server(uvicorn.Server):
         self._doors: list[asyncio.Task[None]] = []
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """The first two listeners are the public ones."""
+        """The first two listeners are the public ones. The data plane always takes TLS, for E2B's SDKs."""
         assert sockets
-        await super().startup(sockets[2:] if self._tls else sockets)
+        optional = not self._control.settings.serves_tls
+        with_tls = sockets[int(optional) : 2] if self._tls else []
+        await super().startup([each for each in sockets if each not in with_tls])
         if self._tls:
             protocol = partial(LimitedProtocol, self.config, self.server_state, {})
-            door = TlsDoor(self._tls, protocol, self.server_state.connections)
-            self._doors = [asyncio.create_task(door.serve(each)) for each in sockets[:2]]
+            door = TlsDoor(self._tls, protocol, self.server_state.connections, optional=optional)
+            self._doors = [asyncio.create_task(door.serve(each)) for each in with_tls]
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.should_exit = True

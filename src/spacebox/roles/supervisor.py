@@ -100,10 +100,11 @@ class _Supervisor:
             provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")
         ]
         self._tls = None
-        if task.settings.serves_tls:
+        if not temporary:
             from spacebox.roles import certificate  # slow to import
 
             self._tls = certificate.obtain(task)
+        if task.settings.serves_tls:
             # For this host's own clients, which may not know the name on the certificate.
             self._listeners.append(socket.create_server(("127.0.0.1", 0), backlog=4096))
 
@@ -163,7 +164,7 @@ class _Supervisor:
             mishaps = (event.wait() for event in (leases.stop, *(role.ended for role in roles)))
             if await first_of(ready(readiness), *mishaps, asyncio.sleep(_START_SECONDS)) == 0:
                 loop.add_reader(readiness, os.read, readiness, 64)
-                scheme = "https:" if self._tls else "http:"
+                scheme = "https:" if task.settings.serves_tls else "http:"
                 on_ready(api_url.replace("http:", scheme), data_plane_url.replace("http:", scheme))
                 await self._oversee(roles, leases, clients)
             elif not leases.stop.is_set():

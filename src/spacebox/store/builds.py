@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
-from spacebox.model.builds.requests import Build, LogEntry
+from spacebox.model.builds.requests import Build, LogEntry, Request
 from spacebox.store.rows import every, first
-from spacebox.store.schema import build_logs, builds, uploads
+from spacebox.store.schema import build_logs, builds, drafts, uploads
 
 _OPEN = builds.c.completed_at.is_(None)
 
@@ -55,14 +55,43 @@ def log(db: Connection, build_id: str, after: int, count: int) -> list[LogEntry]
     return every(LogEntry, db.execute(query.order_by(column.sequence).limit(count)))
 
 
+def add_draft(db: Connection, build_id: str, org_id: str, request: Request, expires_at: datetime) -> None:
+    db.execute(
+        drafts.insert(), {"id": build_id, "org_id": org_id, "request": request, "expires_at": expires_at}
+    )
+
+
+def count_drafts(db: Connection, org_id: str, now: datetime) -> int:
+    return db.scalar(select(func.count()).where(drafts.c.org_id == org_id, drafts.c.expires_at > now)) or 0
+
+
+def draft(db: Connection, org_id: str, build_id: str, now: datetime) -> Request | None:
+    query = select(drafts.c.request).filter_by(id=build_id, org_id=org_id).where(drafts.c.expires_at > now)
+    request: Request | None = db.scalar(query)
+    return request
+
+
+def remove_draft(db: Connection, build_id: str) -> None:
+    db.execute(drafts.delete().filter_by(id=build_id))
+
+
 def add_upload(db: Connection, upload_id: str, org_id: str, layer: str, expires_at: datetime) -> None:
+    db.execute(uploads.delete().filter_by(id=upload_id, org_id=org_id))
     db.execute(
         uploads.insert(), {"id": upload_id, "org_id": org_id, "layer": layer, "expires_at": expires_at}
     )
 
 
-def count_uploads(db: Connection, org_id: str, now: datetime) -> int:
-    return db.scalar(select(func.count()).where(uploads.c.org_id == org_id, uploads.c.expires_at > now)) or 0
+def count_uploads(db: Connection, org_id: str, prefix: str, now: datetime) -> int:
+    query = select(func.count()).where(uploads.c.org_id == org_id, uploads.c.expires_at > now)
+    return db.scalar(query.where(uploads.c.id.startswith(prefix))) or 0
+
+
+def renew_upload(db: Connection, org_id: str, upload_id: str, now: datetime, until: datetime) -> str | None:
+    """Its layer."""
+    query = uploads.update().filter_by(id=upload_id, org_id=org_id).where(uploads.c.expires_at > now)
+    layer: str | None = db.scalar(query.values(expires_at=until).returning(uploads.c.layer))
+    return layer
 
 
 def take_upload(db: Connection, org_id: str, upload_id: str, now: datetime) -> str | None:

@@ -1,7 +1,6 @@
 """Queries on secrets, and on which sandboxes use them."""
 
 from collections.abc import Collection
-from datetime import datetime
 
 from sqlalchemy import Connection, select
 
@@ -10,9 +9,7 @@ from spacebox.store.rows import every
 from spacebox.store.schema import credential_references as references
 from spacebox.store.schema import credential_uses as uses
 
-_SHOWN = select(
-    *(references.c[name] for name in ("id", "org_id", "name", "provider", "created_at", "updated_at"))
-)
+_SHOWN = select(*(column for column in references.c if column.name != "sealed"))
 
 
 def add(db: Connection, reference: Reference, sealed: str) -> None:
@@ -29,10 +26,9 @@ def sealed_values(db: Connection, org_id: str, ids: Collection[str]) -> dict[str
     return dict(db.execute(query.where(references.c.id.in_(ids))).all())
 
 
-def set_value(db: Connection, reference_id: str, sealed: str, now: datetime) -> None:
-    db.execute(
-        references.update().where(references.c.id == reference_id), {"sealed": sealed, "updated_at": now}
-    )
+def set_value(db: Connection, reference: Reference, sealed: str) -> None:
+    changes = {name: getattr(reference, name) for name in ("updated_at", "version", "metadata")}
+    db.execute(references.update().where(references.c.id == reference.id), changes | {"sealed": sealed})
 
 
 def remove(db: Connection, reference_id: str) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 from spacebox.model import limits
 from spacebox.store.schema import (
     builds,
+    drafts,
     egress_logs,
     idempotency_keys,
     logins,
@@ -32,6 +33,7 @@ def sweep(db: Connection, now: datetime) -> int:
         (sessions, sessions.c.expires_at <= now - limits.UNFINISHED_SESSION_LIFETIME),
         (egress_logs, egress_logs.c.expires_at <= now),
         (scoped_tokens, scoped_tokens.c.expires_at <= now),
+        (drafts, drafts.c.expires_at <= now),
         (uploads, uploads.c.expires_at <= now),
         (builds, builds.c.completed_at <= now - limits.BUILD_LIFETIME),
         (logins, logins.c.expires_at <= now),

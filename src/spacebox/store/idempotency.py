@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, select
@@ -15,8 +15,13 @@ _GET = select(idempotency_keys).where(idempotency_keys.c.id == bindparam("key"))
 _INSERT = idempotency_keys.insert()
 
 
+def _fields(value: object) -> dict[str, object]:
+    """A value is sealed differently each time."""
+    return {name: each for name, each in vars(value).items() if name != "sealed"}
+
+
 def _hash(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=asdict).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_fields).encode()).hexdigest()
 
 
 @dataclass(frozen=True)

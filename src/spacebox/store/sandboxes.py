@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import Connection, and_, bindparam, exists, func, or_, select
+from sqlalchemy import Connection, bindparam, exists, func, select, tuple_
 
 from spacebox.model.limits import metadata_text
 from spacebox.model.sandboxes import Sandbox, SandboxFilter
@@ -57,9 +58,10 @@ def remove(db: Connection, sandbox_id: str) -> None:
     db.execute(sandboxes.delete().where(sandboxes.c.id == sandbox_id))
 
 
-def newest_first(
-    db: Connection, org_id: str, wanted: SandboxFilter, before: tuple[datetime, str] | None, count: int
+def matching(
+    db: Connection, org_id: str, wanted: SandboxFilter, last: tuple[datetime, str] | None, count: int
 ) -> Iterator[Sandbox]:
+    """Those that follow `last`."""
     column = sandboxes.c
     query = select(sandboxes).where(column.org_id == org_id, column.build_id.is_(None))
     if wanted.states:
@@ -68,13 +70,17 @@ def newest_first(
         query = query.where(
             exists().where(labels.c.sandbox_id == column.id, labels.c.key == key, labels.c.value == value)
         )
-    if before:
-        moment, sandbox_id = before
-        query = query.where(
-            and_(column.created_at <= moment, or_(column.created_at < moment, column.id < sandbox_id))
+    if wanted.since:
+        query = query.where(column.created_at >= wanted.since)
+    place = tuple_(column.created_at, column.id)
+    if last:
+        query = query.where(place > last if wanted.oldest_first else place < last)
+    order = (each.asc() if wanted.oldest_first else each.desc() for each in (column.created_at, column.id))
+    with db.execute(query.order_by(*order).limit(None if wanted.template else count)) as rows:
+        found = (Sandbox(**row) for row in rows.mappings())
+        yield from islice(
+            (each for each in found if wanted.template in (None, each.spec.template_name)), count
         )
-    with db.execute(query.order_by(column.created_at.desc(), column.id.desc()).limit(count)) as rows:
-        yield from (Sandbox(**row) for row in rows.mappings())
 
 
 def any_in(db: Connection, org_id: str) -> bool:

@@ -145,6 +145,15 @@ uploads = Table(
     required("expires_at", Moment),
 )
 
+drafts = Table(
+    "drafts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    owner("org_id", "organizations.id"),
+    required("request", Document(Request)),
+    required("expires_at", Moment),
+)
+
 builds = Table(
     "builds",
     metadata,
@@ -361,6 +370,8 @@ credential_references = Table(
     required("sealed", Text),
     required("created_at", Moment),
     required("updated_at", Moment),
+    Column("version", BigInteger, nullable=False, server_default="1"),
+    Column("metadata", Document(dict[str, str]), nullable=False, server_default="{}"),
     UniqueConstraint("org_id", "name"),
 )
 

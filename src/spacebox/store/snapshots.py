@@ -32,6 +32,22 @@ def newest_first(
     )
 
 
+def kept(
+    db: Connection, org_id: str, sandbox_id: str | None, label: str | None, before: str, count: int
+) -> list[Snapshot]:
+    """Newest first."""
+    given = {name: value for name, value in (("sandbox_id", sandbox_id), ("label", label)) if value}
+    query = _LISTED.filter_by(org_id=org_id, retention=Retention.KEPT, ready=True, **given)
+    return every(
+        Snapshot, db.execute((query.where(snapshots.c.id < before) if before else query).limit(count))
+    )
+
+
+def move_label(db: Connection, snapshot: Snapshot, label: str) -> None:
+    db.execute(snapshots.update().filter_by(sandbox_id=snapshot.sandbox_id, label=label).values(label=None))
+    db.execute(snapshots.update().filter_by(id=snapshot.id).values(label=label))
+
+
 def mark_ready(db: Connection, snapshot_id: str, size_bytes: int) -> None:
     db.execute(
         snapshots.update().where(snapshots.c.id == snapshot_id), {"ready": True, "size_bytes": size_bytes}

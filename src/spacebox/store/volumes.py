@@ -13,6 +13,10 @@ def add(db: Connection, volume: Volume) -> None:
     db.execute(volumes.insert(), vars(volume))
 
 
+def get(db: Connection, volume_id: str) -> Volume | None:
+    return first(Volume, db.execute(select(volumes).where(volumes.c.id == volume_id, volumes.c.ready)))
+
+
 def find(db: Connection, org_id: str, name_or_id: str) -> Volume | None:
     named = (volumes.c.id == name_or_id) | (volumes.c.name == name_or_id)
     return first(

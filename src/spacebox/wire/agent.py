@@ -8,7 +8,7 @@ from pydantic import Field
 
 from spacebox.model import limits
 from spacebox.model.commands import Breach, Exit, ExitStatus, Process
-from spacebox.model.files import ChangeKind, Difference, FileInfo, FileType, ModifiedFile
+from spacebox.model.files import ChangeKind, Difference, Entry, FileInfo, FileType, ModifiedFile
 
 Pid = Annotated[int, Field(ge=1, lt=2**31)]
 Text = Annotated[str, Field(max_length=limits.PATH_BYTES)]
@@ -60,11 +60,16 @@ class ProcessReply:
     cwd: Text | None
     user: Text | None
     exit: ExitReply | None
+    tag: Text | None = None
+    env: Annotated[dict[str, str], Field(max_length=limits.ENV.entries, fail_fast=True)] | None = None
+    on_terminal: bool = False
 
     def value(self) -> Process:
-        return Process(
-            self.id, self.pid, self.argv, self.cwd, self.user, self.exit.value() if self.exit else None
+        ended, further = (
+            self.exit.value() if self.exit else None,
+            (self.tag, self.env or {}, self.on_terminal),
         )
+        return Process(self.id, self.pid, self.argv, self.cwd, self.user, ended, *further)
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,34 @@ class FileReply:
         return FileInfo(
             self.path.encode("latin-1"), self.type, *numbers, moment(self.modified), target, self.links
         )
+
+
+@dataclass(frozen=True)
+class EntryReply:
+    file: FileReply
+    followed: FileReply | None
+    owner: Text
+    group: Text
+    accessed: Moment | None
+    changed: Moment | None
+    attributes: Annotated[dict[Text, Text], Field(max_length=limits.FILE_ATTRIBUTES, fail_fast=True)]
+
+    def value(self) -> Entry:
+        followed, moments = self.followed.value() if self.followed else None, (self.accessed, self.changed)
+        accessed, changed = map(moment, moments)
+        return Entry(self.file.value(), followed, self.owner, self.group, accessed, changed, self.attributes)
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$")]
+
+
+@dataclass(frozen=True)
+class RecordedReply:
+    path: RawPath
+    kind: ChangeKind
+    entry: EntryReply | None
 
 
 @dataclass(frozen=True)

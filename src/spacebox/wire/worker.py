@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spacebox.model.sandboxes import Sample
 from spacebox.model.shapes import RuntimeName, Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
@@ -170,6 +171,22 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """Answered with Samples."""
+
+    sandbox_id: str
+    call: Literal["recall"] = "recall"
+
+
+@dataclass(frozen=True)
+class Provide:
+    """Answered with the SystemTemplate, once set-up has made it."""
+
+    name: str
+    call: Literal["provide"] = "provide"
+
+
+@dataclass(frozen=True)
 class Prune:
     """Destroy what the sandbox has on this host, up to `generation` and apart from what is to be kept."""
 
@@ -198,6 +215,8 @@ Call = (
     | Watch
     | Inspect
     | Measure
+    | Recall
+    | Provide
     | Connect
     | AskGateway
     | Start
@@ -223,6 +242,8 @@ class SystemTemplate:
     name: str
     description: str
     release: Release
+    layer_bytes: tuple[int, ...] = ()
+    """Where it has several."""
 
 
 @dataclass(frozen=True)
@@ -269,6 +290,11 @@ class Measures:
     task_limit: int
     bytes_sent: int
     bytes_received: int
+
+
+@dataclass(frozen=True)
+class Samples:
+    samples: tuple[Sample, ...]
 
 
 @dataclass(frozen=True)

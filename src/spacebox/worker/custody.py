@@ -14,8 +14,10 @@ from spacebox.model.shapes import RuntimeName
 from spacebox.model.templates import Image
 from spacebox.wire import worker as wire
 from spacebox.wire.worker import Phase
+from spacebox.worker.built_ins import BuiltIns
 from spacebox.worker.egress import Egress
 from spacebox.worker.equipment import Equipment
+from spacebox.worker.history import History
 from spacebox.worker.installed import Installed
 from spacebox.worker.instances import Instances
 from spacebox.worker.pools import Pools
@@ -52,6 +54,7 @@ class Custody:
         home = Home(settings.home)
         self._tasks = tasks
         self.installed = Installed.load(home)
+        self.built_ins = BuiltIns(task)
         self.allowed = settings.runtimes
         self.lacking = self.installed.lacking(settings.runtimes)
         self.instances = Instances(settings, home.instances, self.installed)
@@ -61,6 +64,7 @@ class Custody:
         self.egress = Egress(task, self.installed, self._announce)
         self.on_resume: dict[str, Equipment] = {}
         self.bound: dict[str, Instance] = {}
+        self.history = History(self.instances, self.bound)
         self._starting: list[tuple[str, ...]] = []
         self._watchers: dict[str, tuple[Watch, asyncio.Task[None]]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
@@ -124,6 +128,7 @@ class Custody:
         for guard in (self._guard_disk, egress.follow_gateway, egress.follow_secrets, egress.indexes.follow):
             self._spawn(_persist(guard))
         self._spawn(_persist(self.pools.run))
+        self._spawn(self.history.run(self.snapshots.sandboxes_at_rest))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     @contextmanager

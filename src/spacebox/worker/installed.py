@@ -19,6 +19,7 @@ class Part:
     """Changes when the part would be made differently."""
     digest: str
     version: str = ""
+    size_bytes: int = 0
 
 
 @dataclass(frozen=True)

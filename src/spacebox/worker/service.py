@@ -38,7 +38,7 @@ class Service:
         self._saves = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def describe(self, _: wire.Describe) -> wire.Description:
-        templates, lacking = tuple(self._custody.installed.templates.values()), self._custody.lacking
+        templates, lacking = self._custody.built_ins.installed(), self._custody.lacking
         offered = tuple(name for name in self._instances.runtimes if name not in lacking)
         return wire.Description(socket.gethostname(), offered, templates, lacking)
 
@@ -48,7 +48,7 @@ class Service:
             with suppress(TimeoutError):
                 await within(wire.WATCH_SECONDS, custody.changed.wait())
         known = list(self._snapshots.known.values())
-        at_rest = {each.binding.sandbox_id for each in known if not each.shared}
+        at_rest = self._snapshots.sandboxes_at_rest()
         holdings = {name: custody.holdings(name) for name in {*self._bound, *at_rest}}
         shared = tuple(each.report() for each in known if each.shared)
         return wire.Inventory(custody.version, holdings, shared, self._volumes.all())
@@ -62,6 +62,12 @@ class Service:
         cpus, cgroup = instance.record.cpus or instance.build.shape.size.vcpu, instance.cgroup
         used = round(cgroup.cpu_seconds() * 1e6), cgroup.memory().shared
         return wire.Measures(cpus, *used, instance.build.max_processes, *network.traffic(instance.netns))
+
+    async def recall(self, call: wire.Recall) -> wire.Samples:
+        return wire.Samples(self._custody.history.of(call.sandbox_id))
+
+    async def provide(self, call: wire.Provide) -> wire.SystemTemplate:
+        return await self._custody.built_ins.provide(call.name)
 
     async def verify(self, call: wire.Verify) -> None:
         await self._custody.verify(self._snapshots.get(call.snapshot_id))

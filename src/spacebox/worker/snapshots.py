@@ -93,6 +93,9 @@ class Snapshots:
         known = list(self.known.values())
         return [each for each in known if each.binding.sandbox_id == sandbox_id and not each.shared]
 
+    def sandboxes_at_rest(self) -> set[str]:
+        return {each.binding.sandbox_id for each in list(self.known.values()) if not each.shared}
+
     def _publish(self, snapshot: Snapshot) -> None:
         partial = self.partial(snapshot.id)
         files.replace(partial / _MANIFEST, codec.encode(snapshot))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from spacebox.api.gate import caller_of
 from spacebox.api.native.template_settings import ClosedResources, TemplateSettings
-from spacebox.api.native.transfers import ARCHIVE, body_of
+from spacebox.api.native.transfers import ARCHIVE
 from spacebox.api.requests import (
     WITH_BODY,
     Body,
@@ -19,6 +19,7 @@ from spacebox.api.requests import (
     Map,
     Paging,
     Route,
+    body_chunks,
     errors,
 )
 from spacebox.control.service import Control
@@ -149,7 +150,7 @@ def router(control: Control) -> APIRouter:
     )
     async def create_upload(request: Request) -> Upload:
         """Store the body, a tar that may be compressed, for one build."""
-        return Upload(id=await cases.upload(caller_of(request).org_id, body_of(request)))
+        return Upload(id=await cases.upload(caller_of(request).org_id, body_chunks(request)))
 
     @routes.post(
         "/builds",

@@ -161,7 +161,7 @@ def _show_process(process: commands.Process) -> Process:
         command=list(process.argv),
         cwd=process.cwd,
         user=process.user,
-        tag=None,
+        tag=process.tag,
         **ended,
     )
 

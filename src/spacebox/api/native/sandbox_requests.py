@@ -129,7 +129,7 @@ class _WithLifetime(Body):
     )
     checkpoint_every: str | None = None
 
-    def _lifetime(self) -> dict[str, int | None]:
+    def _lifetime(self) -> dict[str, Any]:
         """Of the fields that were given."""
         texts = {field: getattr(self, field) for field in _LIFETIME_FIELDS if field in self.model_fields_set}
         return {

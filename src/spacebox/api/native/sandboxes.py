@@ -94,6 +94,9 @@ class Sandbox(BaseModel):
     max_lifetime: str | None
     suspended_retention: str | None
     checkpoint_every: str | None
+    deadline: datetime | None
+    deadline_action: str | None
+    ports_public: bool
     volume_mounts: list[MountedVolume]
     forked_from: str | None
     start: Start | None
@@ -152,6 +155,9 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
         max_lifetime=_duration(spec.lifetime.most),
         suspended_retention=_duration(spec.lifetime.at_rest),
         checkpoint_every=_duration(spec.lifetime.checkpoint_every),
+        deadline=sandbox.deadline,
+        deadline_action=None if spec.lifetime.term is None else spec.lifetime.at_deadline,
+        ports_public=bool(spec.ingress and spec.ingress.public),
         volume_mounts=[
             MountedVolume(
                 volume_id=each.volume_id,

@@ -1,7 +1,5 @@
 """Routes that stream files and directories, and the diff."""
 
-import asyncio
-from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Annotated, Any, Literal
 
@@ -10,14 +8,13 @@ from pydantic import BaseModel
 
 from spacebox.api.native.commands import GUEST_ERRORS
 from spacebox.api.native.paths import PathQuery, in_query
-from spacebox.api.requests import Limit, Paging, Route, errors, open_to, target
+from spacebox.api.requests import Limit, Paging, Route, body_chunks, errors, open_to, target
 from spacebox.control.files import Download, Target
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.dataplane.frames import spelled
-from spacebox.model import files, limits
+from spacebox.model import files
 from spacebox.model.accounts import Ability
-from spacebox.model.errors import invalid
 
 _OCTETS, _TAR = "application/octet-stream", "application/x-tar"
 BYTES: dict[str, Any] = {"content": {_OCTETS: {"schema": {"type": "string", "format": "binary"}}}}
@@ -60,19 +57,6 @@ def streamed(opening: AbstractAsyncContextManager[Download], media_type: str = _
     return response
 
 
-async def body_of(request: Request) -> AsyncIterator[bytes]:
-    chunks = request.stream()
-    while True:
-        try:
-            async with asyncio.timeout(limits.STALL_SECONDS):
-                chunk = await anext(chunks, b"")
-        except TimeoutError:
-            raise invalid(f"no more of the body came for {limits.STALL_SECONDS} s") from None
-        if not chunk:
-            return
-        yield chunk
-
-
 def _show(difference: files.Difference) -> Difference:
     change: Any = difference.change
     return Difference(
@@ -108,7 +92,7 @@ def router(control: Control) -> APIRouter:
         )
         upload = files.Upload(in_query(request), size, mode=int(mode, 8) if mode else None)
         written = await cases.upload(
-            Target(*target(request, sandbox_id), user), upload, parents, body_of(request)
+            Target(*target(request, sandbox_id), user), upload, parents, body_chunks(request)
         )
         return Written(files_written=written.files, bytes_written=written.bytes)
 
@@ -127,7 +111,7 @@ def router(control: Control) -> APIRouter:
     ) -> Written:
         """Unpack the body, a tar, into a directory."""
         place = Target(*target(request, sandbox_id), user)
-        written = await cases.upload_archive(place, in_query(request), body_of(request))
+        written = await cases.upload_archive(place, in_query(request), body_chunks(request))
         return Written(files_written=written.files, bytes_written=written.bytes)
 
     @routes.get("/files/archive", operation_id="downloadDirectory", **giving(ARCHIVE))

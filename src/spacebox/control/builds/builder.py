@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection
@@ -11,13 +12,15 @@ from sqlalchemy import Connection
 from spacebox.control import changes
 from spacebox.control.activity import Activity
 from spacebox.control.builds import images as archives
-from spacebox.control.builds import publishing
+from spacebox.control.builds import publishing, recipes
 from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.dockerfiles import Stages
 from spacebox.control.builds.images import Images
 from spacebox.control.builds.logs import Log
 from spacebox.control.builds.runs import Runs
+from spacebox.control.builds.work import Work
 from spacebox.control.builds.workshop import Workshop, stacked
+from spacebox.control.built_ins import BuiltIns
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.control.worker_link import WorkerLink
 from spacebox.model import limits, times
@@ -46,6 +49,7 @@ class Builder:
         collector: Collector,
         found: Images,
         runs: Runs,
+        built: BuiltIns,
         sandbox_cases: Sandboxes,
         activity: Activity,
         feed: changes.Changes,
@@ -55,6 +59,7 @@ class Builder:
         self._collector = collector
         self._images = found
         self._runs = runs
+        self._built_ins = built
         self._sandboxes = sandbox_cases
         self._activity = activity
         self._changes = feed
@@ -88,9 +93,12 @@ class Builder:
 
     async def _image(self, shop: Workshop, build: Build, record: Log) -> tuple[Image, list[Input]]:
         source = build.request.source
+        work = Work(shop, build, record, self._images, self._runs, self._built_ins)
         if source.dockerfile is not None:
-            stages = Stages(shop, build, record, self._images, self._runs)
-            return await stages.build(), stages.inputs
+            return await Stages(work, source, record).build(), work.inputs
+        if source.recipe:
+            try_apps = partial(self._runs.try_apps, build)
+            return await recipes.build(work, source.recipe, record, try_apps), work.inputs
         if source.sandbox_id:
             return await self._commit(shop, source.sandbox_id)
         if source.archive:

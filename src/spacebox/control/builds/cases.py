@@ -14,7 +14,7 @@ from spacebox.control.builds import publishing
 from spacebox.control.builds.builder import Builder
 from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.images import Images
-from spacebox.control.builds.workshop import Workshop
+from spacebox.control.builds.workshop import Workshop, key_of
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import owned
 from spacebox.control.worker_link import WorkerLink
@@ -22,8 +22,9 @@ from spacebox.host.settings import Settings
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.builds import images
-from spacebox.model.builds.requests import Build, BuildState, LogEntry, Request
-from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
+from spacebox.model.builds.recipes import Step
+from spacebox.model.builds.requests import Build, BuildState, LogEntry, Request, Source
+from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found
 from spacebox.model.pages import Page
 from spacebox.model.templates import check_name
 from spacebox.store import builds, egress_logs, idempotency, sandboxes
@@ -32,7 +33,7 @@ from spacebox.wire.layers import Receive
 from spacebox.wire.racing import first_of
 
 _QUIET_SECONDS = 15
-_LOG_ENTRIES = 100
+_NAMED = "named "
 
 
 def _owned(db: Connection, caller: Caller, build_id: str) -> Build:
@@ -48,6 +49,27 @@ def _layer_of(db: Connection, org_id: str, upload_id: str | None) -> str | None:
     if layer := builds.take_upload(db, org_id, ids.parse(ids.Prefix.UPLOAD, upload_id), times.now()):
         return layer
     raise SpaceError(Code.NOT_FOUND, "the upload was not found; one serves a single build, within an hour")
+
+
+def _named(org_id: str, name: str) -> str:
+    limits.check_label(name, limits.NAME_BYTES, "the upload's name")
+    return _NAMED + key_of(org_id, name)
+
+
+def _named_layer(db: Connection, org_id: str, name: str) -> str | None:
+    now = times.now()
+    return builds.renew_upload(db, org_id, _named(org_id, name), now, now + limits.UPLOAD_LIFETIME)
+
+
+def _with_layers(db: Connection, org_id: str, source: Source) -> Source:
+    def resolved(step: Step) -> Step:
+        if step.files and not (layer := _named_layer(db, org_id, step.files)):
+            raise invalid(f"the files of the step {excerpt(str(step))} have not been uploaded", "steps")
+        return replace(step, files=layer) if step.files else step
+
+    context, archive = (_layer_of(db, org_id, each) for each in (source.context, source.archive))
+    recipe = source.recipe and replace(source.recipe, steps=tuple(map(resolved, source.recipe.steps)))
+    return replace(source, context=context, archive=archive, recipe=recipe)
 
 
 async def _pour(body: AsyncIterator[bytes], sink: socket.socket) -> None:
@@ -82,12 +104,17 @@ class Builds:
         self._changes = feed
         self._uploading = Quota(limits.BUILDS_AT_ONCE, "uploads at a time")
 
-    async def upload(self, org_id: str, body: AsyncIterator[bytes]) -> str:
-        if await self._db.read(lambda db: builds.count_uploads(db, org_id, times.now())) >= limits.UPLOADS:
-            raise SpaceError(
-                Code.RATE_LIMITED, f"{limits.UPLOADS} uploads are waiting for a build", retry_after=60
-            )
-        upload_id, (sink, source) = ids.mint(ids.Prefix.UPLOAD), socket.socketpair()
+    async def has_upload(self, org_id: str, name: str) -> bool:
+        """If so, it is kept for another hour."""
+        return bool(await self._db.write(lambda db: _named_layer(db, org_id, name)))
+
+    async def upload(self, org_id: str, body: AsyncIterator[bytes], name: str | None = None) -> str:
+        """One with a name serves any number of builds, and replaces its namesake."""
+        upload_id = ids.mint(ids.Prefix.UPLOAD) if name is None else _named(org_id, name)
+        prefix, most = (_NAMED, limits.NAMED_UPLOADS) if name else (ids.Prefix.UPLOAD, limits.UPLOADS)
+        if await self._db.read(lambda db: builds.count_uploads(db, org_id, prefix, times.now())) >= most:
+            raise SpaceError(Code.RATE_LIMITED, f"{most} uploads are waiting for a build", retry_after=60)
+        sink, source = socket.socketpair()
         with sink, source, self._uploading.take(org_id), self._collector.holding() as holder:
             sink.setblocking(False)
             shop = Workshop(self._db, self._worker, holder, org_id, org_id, upload_id)
@@ -106,7 +133,26 @@ class Builds:
             await first_of(receive(), _pour(body, sink))
         return upload_id
 
-    async def start(self, caller: Caller, key_text: str, request: Request) -> Build:
+    async def announce(self, caller: Caller, request: Request) -> str:
+        """A draft, whose source is yet to come. Returns the id that its build will have."""
+        check_name(request.name)
+        request.check_settings(self._settings.largest_size)
+        build_id, org_id = ids.mint(ids.Prefix.BUILD), caller.org_id
+
+        def record(db: Connection) -> None:
+            publishing.check_name_is_free(db, org_id, request.name)
+            if builds.count_drafts(db, org_id, now := times.now()) >= limits.OPEN_BUILDS:
+                message = f"{limits.OPEN_BUILDS} builds have been announced and not started"
+                raise SpaceError(Code.RATE_LIMITED, message, retry_after=60)
+            builds.add_draft(db, build_id, org_id, request, now + limits.UPLOAD_LIFETIME)
+
+        await self._db.write(record)
+        return build_id
+
+    async def draft(self, caller: Caller, build_id: str) -> Request | None:
+        return await self._db.read(lambda db: builds.draft(db, caller.org_id, build_id, times.now()))
+
+    async def start(self, caller: Caller, key_text: str, request: Request, draft: str | None = None) -> Build:
         org_id, source, declared = caller.org_id, request.source, request.declarations
         if request.system and not caller.operator:
             raise forbidden("only the operator can build a system template")
@@ -114,6 +160,8 @@ class Builds:
         templates.check_policy(declared.policy)
         if source.image is not None and source.archive is None:
             self._images.route(images.parse(source.image))
+        if source.recipe and not source.recipe.on_template:
+            self._images.route(images.parse(source.recipe.base))
         key = idempotency.Key.of(org_id, "build", key_text, request)
 
         def record(db: Connection) -> Build:
@@ -126,10 +174,11 @@ class Builds:
                 raise SpaceError(Code.RATE_LIMITED, f"{limits.OPEN_BUILDS} builds are open", retry_after=5)
             if source.sandbox_id:
                 owned(sandboxes.get(db, source.sandbox_id), org_id)
-            context, archive = (_layer_of(db, org_id, each) for each in (source.context, source.archive))
-            accepted = replace(request, source=replace(source, context=context, archive=archive))
+            accepted = replace(request, source=_with_layers(db, org_id, source))
+            if draft:
+                builds.remove_draft(db, draft)
             build = Build(
-                ids.mint(ids.Prefix.BUILD),
+                draft or ids.mint(ids.Prefix.BUILD),
                 org_id,
                 request.name,
                 request.system,
@@ -187,6 +236,10 @@ class Builds:
             lambda db: (_owned(db, caller, build_id), builds.log(db, build_id, after, count))
         )
 
+    async def standing(self, caller: Caller, build_id: str, after: int) -> tuple[Build, list[LogEntry]]:
+        """With the next part of its log."""
+        return await self._log(caller, build_id, after, limits.BUILD_LOG_PAGE)
+
     async def log(self, caller: Caller, build_id: str, after: int, limit: int) -> Page[LogEntry]:
         return Page.cut((await self._log(caller, build_id, after, limit + 1))[1], limit)
 
@@ -196,11 +249,11 @@ class Builds:
         """The build comes last, once it has ended. None means that nothing has happened for a while."""
         with self._changes.of(build_id) as changed:
             while not self._changes.closing:
-                build, entries = await self._log(caller, build_id, after, _LOG_ENTRIES)
+                build, entries = await self._log(caller, build_id, after, limits.BUILD_LOG_PAGE)
                 for entry in entries:
                     after = entry.sequence
                     yield entry
-                if len(entries) == _LOG_ENTRIES:
+                if len(entries) == limits.BUILD_LOG_PAGE:
                     continue
                 if build.completed_at:
                     yield build

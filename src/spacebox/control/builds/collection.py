@@ -59,7 +59,7 @@ def _trim(db: Connection, needed: set[str], budget: int) -> _Kept:
     stacks = [each.image.layers for each in releases if each.tagged] + [image.layers for image in images]
     sources = [build.request.source for build in builds.all_open(db)]
     needed = needed.union(*stacks, layers.uploaded(db, times.now()))
-    needed.update(layer for each in sources for layer in (each.context, each.archive) if layer)
+    needed.update(layer for each in sources for layer in each.uploads)
     spares: list[Stored | CacheEntry] = [*unused, *layers.cache_entries(db)]
     counts: Counter[str] = Counter()
     in_use.update(each.image.digest for each in releases if each.tagged)

@@ -88,10 +88,10 @@ class Images:
     def _turn(self, name: str, at_once: int) -> asyncio.Semaphore:
         return self._turns.setdefault(name, asyncio.Semaphore(at_once))
 
-    async def _pull(self, shop: Workshop, name: ImageName) -> Cached:
+    async def _pull(self, shop: Workshop, name: ImageName, sealed_login: str | None) -> Cached:
         route = self.route(name)
         grant = Grant(1, Policy(allow_by_default=True), trusted=(route.trusted,) if route.trusted else ())
-        logins = await self._logins.to(shop.org_id, route.registry)
+        logins = await self._logins.to(shop.org_id, route.registry, sealed_login)
 
         def remote(version: str) -> wire.Remote:
             return wire.Remote(route.to(version), route.plain, logins, grant, shop.logged_as)
@@ -122,13 +122,15 @@ class Images:
         await shop.remember(key_of("manifest", top_digest), cached)
         return cached
 
-    async def obtain(self, shop: Workshop, name: ImageName, *, anew: bool = False) -> Cached:
+    async def obtain(
+        self, shop: Workshop, name: ImageName, *, anew: bool = False, sealed_login: str | None = None
+    ) -> Cached:
         async with self._turn(f"{shop.scope} {(key := self.key(name))}", 1):
             if not anew and (cached := await shop.recall(key)):
                 return cached
             try:
                 async with self._turn(shop.org_id, limits.BUILDS_AT_ONCE):
-                    cached = await self._pull(shop, name)
+                    cached = await self._pull(shop, name, sealed_login)
             except SpaceError as error:
                 if error.details.get("reason") != "refused":
                     raise

@@ -11,17 +11,22 @@ from spacebox.store.database import Database
 from spacebox.store.registry_logins import Login
 
 
+def _checked(registry: str, username: str, password: str) -> str:
+    if (registry := check_registry(registry)) == DEFAULT:
+        raise invalid("a login needs the registry's host", "registry")
+    limits.check_label(username, limits.NAME_BYTES, "username")
+    if ":" in username or not limits.check_text(password, limits.SECRET_BYTES, "password"):
+        raise invalid("a login needs a username with no colon, and a password")
+    return registry
+
+
 class Logins:
     def __init__(self, db: Database, sealer: Sealer) -> None:
         self._db = db
         self._sealer = sealer
 
     async def put(self, org_id: str, registry: str, username: str, password: str) -> Login:
-        if (registry := check_registry(registry)) == DEFAULT:
-            raise invalid("a login needs the registry's host", "registry")
-        limits.check_label(username, limits.NAME_BYTES, "username")
-        if ":" in username or not limits.check_text(password, limits.SECRET_BYTES, "password"):
-            raise invalid("a login needs a username with no colon, and a password")
+        registry = _checked(registry, username, password)
         login = Login(org_id, registry, username, self._sealer.seal(org_id, registry, password), times.now())
 
         def record(db: Connection) -> None:
@@ -33,6 +38,10 @@ class Logins:
         await self._db.write(record)
         return login
 
+    def seal(self, org_id: str, registry: str, username: str, password: str) -> str:
+        """A login that serves one build."""
+        return self._sealer.seal(org_id, _checked(registry, username, password), f"{username}:{password}")
+
     async def all(self, org_id: str) -> list[Login]:
         return await self._db.read(lambda db: registry_logins.of_organization(db, org_id))
 
@@ -41,8 +50,10 @@ class Logins:
         if not await self._db.write(lambda db: registry_logins.remove(db, org_id, registry)):
             raise not_found(f"the login to {registry}")
 
-    async def to(self, org_id: str, registry: str) -> dict[str, str]:
+    async def to(self, org_id: str, registry: str, sealed: str | None) -> dict[str, str]:
         """Only skopeo knows the default registry's hosts, so for that it chooses among them all."""
+        if sealed and (login := self._sealer.open(org_id, registry, sealed)):
+            return {registry: login}
         found = {}
         for each in await self.all(org_id):
             password = self._sealer.open(org_id, each.registry, each.sealed)

@@ -1,4 +1,4 @@
-"""Gets the image of a sandbox that is created from one."""
+"""Gets the image of a sandbox that is created from one, or from a built-in template at its first use."""
 
 from sqlalchemy import Connection
 
@@ -6,9 +6,12 @@ from spacebox.control import changes
 from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.images import Images
 from spacebox.control.builds.workshop import Workshop
+from spacebox.control.built_ins import BuiltIns
 from spacebox.control.worker_link import WorkerAway, WorkerLink
+from spacebox.model import built_ins, times
 from spacebox.model.builds import images
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.operations import EventType
 from spacebox.model.sandboxes import Sandbox
 from spacebox.store import operations, sandboxes
 from spacebox.store.database import Database
@@ -17,18 +20,38 @@ from spacebox.wire.racing import first_of
 
 class Pulls:
     def __init__(
-        self, db: Database, worker: WorkerLink, collector: Collector, found: Images, feed: changes.Changes
+        self,
+        db: Database,
+        worker: WorkerLink,
+        collector: Collector,
+        found: Images,
+        built: BuiltIns,
+        feed: changes.Changes,
     ) -> None:
         self._db = db
         self._worker = worker
         self._collector = collector
         self._images = found
+        self._built_ins = built
         self._changes = feed
 
+    async def _await_template(self, sandbox: Sandbox) -> None:
+        def record(db: Connection) -> str:
+            create = operations.oldest_open(db, sandbox.id)
+            assert create
+            message = built_ins.wait_for(sandbox.spec.template_name)
+            return operations.advance(db, create, EventType.REQUEUED, message, times.now()).id
+
+        self._changes.announce(await self._db.write(record))
+        await self._built_ins.require(sandbox.org_id, sandbox.spec.template_name)
+
     async def _equip(self, sandbox: Sandbox) -> None:
+        if sandbox.spec.image is None:
+            await self._await_template(sandbox)
+            return
         with self._collector.holding() as holder:
             shop = Workshop(self._db, self._worker, holder, sandbox.org_id, sandbox.org_id, sandbox.id)
-            cached = await self._images.obtain(shop, images.parse(sandbox.spec.image or ""))
+            cached = await self._images.obtain(shop, images.parse(sandbox.spec.image))
 
             def record(db: Connection) -> None:
                 if present := sandboxes.lock(db, sandbox.id):

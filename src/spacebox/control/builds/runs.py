@@ -1,6 +1,5 @@
 """Runs a build's step in a sandbox of its own, and makes a layer of what it has changed."""
 
-import math
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -13,7 +12,6 @@ from spacebox.control.controller import Controller
 from spacebox.control.egress_events import EgressEvents
 from spacebox.control.grants import Grants
 from spacebox.control.operations import Operations
-from spacebox.control.worker_link import WorkerAway
 from spacebox.host.settings import Settings
 from spacebox.model import ids, limits, times
 from spacebox.model.builds.requests import OPEN_POLICY, Build
@@ -21,7 +19,7 @@ from spacebox.model.builds.steps import Run
 from spacebox.model.commands import Breach, CommandSpec, Exit, ExitStatus
 from spacebox.model.egress.policy import Egress
 from spacebox.model.errors import unmet
-from spacebox.model.operations import OPEN, Arguments, Operation
+from spacebox.model.operations import Arguments, Operation
 from spacebox.model.sandboxes import Sandbox, SandboxSpec
 from spacebox.model.shapes import Resources
 from spacebox.model.states import Action, State
@@ -69,10 +67,7 @@ class Runs:
 
     def _sandbox(self, db: Connection, build: Build, image: Image, networked: bool) -> Sandbox:
         request, settings, now = build.request, self._settings, times.now()
-        usual = {
-            name: min(value, getattr(settings.largest_size, name)) for name, value in vars(_USUAL).items()
-        }
-        resources = request.resources.over(Resources(**usual))
+        resources = request.resources.over(_USUAL.within(settings.largest_size))
         policy = request.policy or replace(OPEN_POLICY, allow_packages=settings.egress_packages)
         chosen = self._grants.select_profiles(db, build.org_id, ())
         return Sandbox(
@@ -98,11 +93,7 @@ class Runs:
 
     async def _finish(self, operation: Operation) -> None:
         self._controller.kick(operation.sandbox_id)
-        ended = await self._waits.wait(operation.org_id, operation.id, math.inf)
-        if ended.state in OPEN:
-            raise WorkerAway(ConnectionAbortedError("the server is stopping"))
-        if ended.fault:
-            raise ended.fault.error()
+        await self._waits.finish(operation)
 
     async def discard(self, build_id: str | None) -> None:
         """The sandboxes of one build, or of all."""
@@ -145,6 +136,15 @@ class Runs:
             raise unmet(_complaint(ending) + denial, "step_failed")
         await self._agents.call(sandbox, "end_all", Agreed, grace=0)
         return await shop.make(Export(shop.holder.name, sandbox.id, sandbox.generation))
+
+    async def try_apps(self, build: Build, image: Image) -> None:
+        """Raises unless those that are required come up. After a failure, `discard` the sandbox."""
+
+        def record(db: Connection) -> Operation:
+            return moves.add(db, replace(self._sandbox(db, build, image, False), image=image))
+
+        await self._finish(await self._db.write(record))
+        await self.discard(build.id)
 
     async def run(self, shop: Workshop, build: Build, image: Image, step: Run, log: Log) -> str:
         """After a failure, `discard` the sandbox."""

@@ -74,9 +74,11 @@ class User:
                 os.chown(folder, *self._owner)
             yield folder
 
-    def run(self, argv: Sequence[str], environment: Mapping[str, str] | None = None) -> Output:
+    def run(
+        self, argv: Sequence[str], environment: Mapping[str, str] | None = None, seconds: float | None = None
+    ) -> Output:
         """In /, since npm reads the configuration of any project above its folder, /tmp included."""
-        name = Path(argv[0]).name
+        name, seconds = Path(argv[0]).name, seconds or SECONDS
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             try:
                 child = subprocess.Popen(
@@ -93,11 +95,11 @@ class User:
                 cause = error.strerror if isinstance(error, OSError) else "its settings have a NUL character"
                 raise NoAnswerError(f"{name} could not be started: {cause}") from None
             try:
-                status = child.wait(SECONDS)
+                status = child.wait(seconds)
             except subprocess.TimeoutExpired:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()
-                raise NoAnswerError(f"{name} did not answer within {SECONDS:g} s") from None
+                raise NoAnswerError(f"{name} did not answer within {seconds:g} s") from None
             texts = (os.pread(file.fileno(), _MOST_BYTES, 0).decode(errors="replace") for file in (out, err))
             return Output(status, *texts)
 

@@ -41,6 +41,10 @@ def _first_that_works(user: User) -> tuple[list[str], dict[str, str]]:
     return pip, _settings(user.ask([*pip, "config", "list"], user.environment | _PLAIN_OUTPUT))
 
 
+def command(user: User) -> list[str]:
+    return _first_that_works(user)[0]
+
+
 def _default_index(user: User, pip: list[str]) -> str:
     text = user.ask([*pip, "install", "--help"], user.environment | _PLAIN_OUTPUT)
     if not (found := re.search(r"--index-url <url>[^(]*\(default:?\s+([^\s)]+)\)", text)):

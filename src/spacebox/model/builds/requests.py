@@ -7,6 +7,7 @@ from enum import StrEnum
 from spacebox.model import limits
 from spacebox.model.apps import App, check_apps
 from spacebox.model.builds import stages
+from spacebox.model.builds.recipes import Recipe
 from spacebox.model.egress.policy import Policy
 from spacebox.model.errors import invalid
 from spacebox.model.operations import Fault
@@ -18,7 +19,7 @@ OPEN_POLICY = Policy(allow_by_default=True, allow_packages=True)
 
 @dataclass(frozen=True)
 class Source:
-    """One of a Dockerfile, an image in a registry, an uploaded image, and a sandbox."""
+    """One of a Dockerfile, an image in a registry, an uploaded image, a sandbox and a recipe."""
 
     dockerfile: str | None = None
     context: str | None = None
@@ -29,14 +30,23 @@ class Source:
     """Beside `archive`, it chooses one of several."""
     archive: str | None = None
     sandbox_id: str | None = None
+    recipe: Recipe | None = None
+
+    @property
+    def uploads(self) -> list[str]:
+        copied = (step.files for step in (self.recipe.steps if self.recipe else ()))
+        return list(filter(None, (self.context, self.archive, *copied)))
 
     def check(self) -> None:
-        kinds = self.dockerfile, self.image if self.archive is None else self.archive, self.sandbox_id
+        image = self.image if self.archive is None else self.archive
+        kinds = self.dockerfile, image, self.sandbox_id, self.recipe
         if sum(each is not None for each in kinds) != 1:
             raise invalid("a build takes one of dockerfile, image, archive and sandbox_id")
         limits.check_sandbox_env(self.arguments)
         for name in ("image", "target"):
             limits.check_text(getattr(self, name) or "", 2 * limits.NAME_BYTES, name)
+        if self.recipe:
+            self.recipe.check()
         if self.dockerfile is not None:
             stages.read(self.dockerfile, self.arguments).needed(self.target)
         elif self.context or self.arguments or self.target:
@@ -78,6 +88,9 @@ class Request:
 
     def check(self, largest: Size) -> None:
         self.source.check()
+        self.check_settings(largest)
+
+    def check_settings(self, largest: Size) -> None:
         self.declarations.check(largest)
         self.resources.check(largest)
         limits.check_range(len(self.tags), 1, limits.TAGS, "the number of tags")

@@ -57,6 +57,8 @@ class Copy:
     mode: int | None
     unpacks: bool
     checksum: str | None
+    own_group: bool = False
+    """An owner with no group gets that of its account."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Step:
     """None for a line that changes no file."""
 
 
-def _absolute(path: str, workdir: str) -> str:
+def absolute(path: str, workdir: str) -> str:
     limits.check_guest_path(path, "the path")
     return "/" + posixpath.normpath(posixpath.join(workdir, path)).lstrip("/")
 
@@ -126,13 +128,13 @@ def _copy(line: Line, setting: Setting, origin: Origin | None) -> Copy:
     into = posixpath.basename(target) in ("", ".", "..") or len(written) > 2
     return Copy(
         origin,
-        tuple(_absolute(each, "/")[1:] or "." for each in sources if each not in urls),
+        tuple(absolute(each, "/")[1:] or "." for each in sources if each not in urls),
         urls,
         {
             each.name: expansion.document(each.content, setting.variables) if each.expands else each.content
             for each in line.documents
         },
-        posixpath.join(_absolute(target, setting.workdir), *[""] * into),
+        posixpath.join(absolute(target, setting.workdir), *[""] * into),
         expand(line.flag("chown")) or None,
         int(mode, 8) if mode else None,
         unpacks=line.keyword == "ADD",
@@ -158,7 +160,7 @@ def _after(line: Line, setting: Setting, dockerfile: Dockerfile) -> Setting:
         return setting
     text = expansion.word(line.rest, setting.variables, line.escape)
     if line.keyword == "WORKDIR":
-        return replace(setting, workdir=_absolute(text, setting.workdir))
+        return replace(setting, workdir=absolute(text, setting.workdir))
     if not re.fullmatch(r"[^\s:]{1,128}(:[^\s:]{1,128})?", text):
         raise invalid(f"write USER NAME, or USER NAME:GROUP; got {excerpt(text)}")
     return replace(setting, user=text)

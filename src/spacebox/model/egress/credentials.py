@@ -3,7 +3,7 @@
 import base64
 import re
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
@@ -37,6 +37,8 @@ class Reference:
     updated_at: datetime | None
     hosts: tuple[str, ...] = ()
     """If there are any, no other may get it."""
+    version: int = 1
+    metadata: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,14 @@ def _covers(rule: CredentialRule, method: str, path: str) -> bool:
 
 
 def rules_at(policy: Policy, host: str, port: int) -> list[CredentialRule]:
-    return [rule for rule in policy.credential_rules if (rule.host, rule.port) == (host, port)]
+    """Those for the very host, or else those of the longest wildcard."""
+    rules = [
+        rule
+        for rule in policy.credential_rules
+        if rule.port == port and (rule.host == host or (rule.host[0] == "*" and host.endswith(rule.host[1:])))
+    ]
+    best = max((rule.host for rule in rules), key=lambda name: (name == host, len(name)), default=None)
+    return [rule for rule in rules if rule.host == best]
 
 
 def bindings_for(rules: list[CredentialRule], method: str, target: str) -> list[tuple[str, HeaderBinding]]:
@@ -99,4 +108,4 @@ def bindings_for(rules: list[CredentialRule], method: str, target: str) -> list[
 def header_value(binding: HeaderBinding, secret: str) -> str:
     if binding.scheme is Scheme.BASIC:
         return "Basic " + base64.b64encode(f"{binding.username}:{secret}".encode()).decode()
-    return f"Bearer {secret}" if binding.scheme is Scheme.BEARER else secret
+    return f"Bearer {secret}" if binding.scheme is Scheme.BEARER else binding.prefix + secret + binding.suffix

@@ -147,15 +147,20 @@ def read_exemption(value: object, field: str) -> Destination:
     return read_destination(value, field, ("ports", "port"))
 
 
+def read_header_name(text: str, field: str) -> str:
+    header = text.lower()
+    if not _TOKEN.fullmatch(text):
+        raise _wrong(field, f"is not a header's name: {excerpt(header)}")
+    if header in _RESERVED_HEADERS or header.startswith("x-space-"):
+        raise _wrong(field, f"cannot be {header}")
+    return header
+
+
 def _binding(value: object, field: str) -> HeaderBinding:
     required = ("header_name", "credential_reference_id")
     entry = read_object(value, field, (*required, "scheme", "username", "placeholder_variable"), *required)
     texts = {key: read_text(each, f"{field}.{key}") for key, each in entry.items()}
-    header = texts["header_name"].lower()
-    if not _TOKEN.fullmatch(texts["header_name"]):
-        raise _wrong(f"{field}.header_name", f"is not a header's name: {excerpt(header)}")
-    if header in _RESERVED_HEADERS or header.startswith("x-space-"):
-        raise _wrong(f"{field}.header_name", f"cannot be {header}")
+    header = read_header_name(texts["header_name"], f"{field}.header_name")
     try:
         reference_id = ids.parse(ids.Prefix.NONE, texts["credential_reference_id"])
     except SpaceError:
@@ -267,7 +272,10 @@ def _show_rule(rule: CredentialRule) -> Json:
         credential_header_bindings=[
             _present(
                 header_name=each.header,
-                credential_reference_id=each.reference_id,
+                credential_reference_id=None if each.sealed else each.reference_id,
+                fixed_value=each.sealed is not None,
+                prefix=each.prefix,
+                suffix=each.suffix,
                 scheme=each.scheme and str(each.scheme),
                 username=each.username,
                 placeholder_variable=each.placeholder_variable,
@@ -287,7 +295,7 @@ def show_policy(policy: Policy) -> Json:
     return _present(
         version="v1",
         egress=egress | _present(allow_packages=policy.allow_packages),
-        tls_interception=policy.intercept and "on",
+        tls_interception=policy.intercept and ("on" if policy.intercepts_all else "rules"),
         tls_interception_exemptions=list(map(_show_exemption, policy.exemptions)),
         network_credential_rules=list(map(_show_rule, policy.credential_rules)),
     )

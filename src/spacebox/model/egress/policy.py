@@ -76,12 +76,18 @@ class HeaderBinding:
     """Without one, the secret is the header's whole value."""
     username: str | None = None
     placeholder_variable: str | None = None
+    prefix: str = ""
+    suffix: str = ""
+    """They stand around the secret."""
+    sealed: str | None = None
+    """A value that was given with the policy, and is not masked. `reference_id` is then only its key."""
 
 
 @dataclass(frozen=True)
 class CredentialRule:
     id: str
     host: str
+    """It may start with `*.`."""
     port: int
     path_prefix: str | None
     bindings: tuple[HeaderBinding, ...]
@@ -100,6 +106,8 @@ class Policy:
     intercept: bool = False
     exemptions: tuple[Destination, ...] = ()
     credential_rules: tuple[CredentialRule, ...] = ()
+    intercepts_all: bool = True
+    """Else only the hosts of its credential rules."""
 
     @property
     def bindings(self) -> list[HeaderBinding]:
@@ -107,7 +115,7 @@ class Policy:
 
     @property
     def reference_ids(self) -> set[str]:
-        return {binding.reference_id for binding in self.bindings}
+        return {binding.reference_id for binding in self.bindings if binding.sealed is None}
 
 
 @dataclass(frozen=True)

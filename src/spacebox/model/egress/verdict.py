@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from spacebox.model.egress import addresses
 from spacebox.model.egress.addresses import Address
+from spacebox.model.egress.credentials import rules_at
 from spacebox.model.egress.events import Reason
 from spacebox.model.egress.policy import Destination, Policy
 
@@ -153,7 +154,8 @@ def handling(rules: Rules, flow: Flow, spoken: Spoken) -> Handling:
     if spoken is Spoken.TLS and rules.policy.intercept:
         exemptions = rules.policy.exemptions
         exempt = _by_address(exemptions, flow) or _by_name(exemptions, [flow.proved], flow.port)
-        return Handling.RELAY if exempt else Handling.INTERCEPT
+        wanted = rules.policy.intercepts_all or rules_at(rules.policy, flow.name or "", flow.port)
+        return Handling.RELAY if exempt or not wanted else Handling.INTERCEPT
     if spoken is Spoken.HTTP and (
         any(each.is_name and each.has_port(flow.port) for each in rules.policy.deny)
         or not judge(rules, replace(flow, name=None)).allowed

@@ -1,0 +1,70 @@
+"""On the template `code-interpreter-v1`."""
+
+from common import equal, raises
+from e2b import TimeoutException
+from e2b_code_interpreter import Sandbox
+
+DRAW = "import random, numpy; random.random(), numpy.random.rand()"
+
+
+def python():
+    box = Sandbox.create(envs={"KEPT": "1"})
+    equal(box.run_code("x = 6; print('a'); x * 7").text, "42")
+    odd = "'\"\\\n$(x)`"
+    equal(
+        box.run_code("import os; [os.environ['KEPT'], os.environ['LENT']]", envs={"LENT": odd})
+        .results[0]
+        .json,
+        ["1", odd],
+    )
+    failed = box.run_code("os.environ['LENT']")
+    equal((failed.error.name, failed.execution_count), ("KeyError", 3))
+    equal(box.run_code("import pandas; pandas.DataFrame({'a': [1, 2]})").results[0].data, {"a": [1, 2]})
+    (chart,) = box.run_code("import matplotlib.pyplot as plt; plt.bar(['a'], [2]); plt.show()").results
+    equal((chart.chart.type.value, chart.png[:4]), ("bar", "iVBO"))
+
+    with raises(TimeoutException):
+        box.run_code("while True: pass", timeout=2)
+    box.pause()
+    equal(Sandbox.connect(box.sandbox_id).run_code("x").text, "6")
+    equal(box.run_code("os._exit(3)").error.name, "KernelDied")
+    equal(box.run_code("x").error.name, "NameError")
+    assert "out of memory" in box.run_code("x = [b'x' * 2**20 for _ in range(9999)]").error.value
+    equal(box.run_code("1").text, "1")
+
+
+def languages():
+    box = Sandbox.create(envs={"KEPT": "it's"})
+    for language in ("js", "ts"):
+        box.run_code("import { sep } from 'path'; const n = await Promise.resolve(6)", language=language)
+        run = box.run_code(
+            "console.log(process.env.KEPT, process.env.LENT); sep + n * 7",
+            language=language,
+            envs={"LENT": "x"},
+        )
+        equal((run.logs.stdout, run.text, run.error), (["it's x\n"], "/42", None))
+        equal(box.run_code("null.x", language=language).error.name, "TypeError")
+        with raises(TimeoutException):
+            box.run_code("while (true);", language=language, timeout=2)
+        equal(box.run_code("[n, process.env.LENT]", language=language).results[0].json, [6, None])
+    equal(box.run_code("const t: number = 1; t", language="ts").text, "1")
+    equal(
+        "".join(box.run_code('echo "$KEPT $LENT"', language="bash", envs={"LENT": "$(x)"}).logs.stdout),
+        "it's $(x)\n",
+    )
+
+    context = box.create_code_context(cwd="/tmp")
+    equal(box.run_code("y = 1; import os; os.getcwd()", context=context).text, "/tmp")
+    box.restart_code_context(context)
+    equal(box.run_code("y", context=context).error.name, "NameError")
+    box.remove_code_context(context)
+    assert context.id not in [each.id for each in box.list_code_contexts()]
+
+
+def forks():
+    box = Sandbox.create()
+    box.run_code("x = 1")
+    boxes = [box, *box.fork(count=2)]
+    equal([each.run_code("x").text for each in boxes], ["1"] * 3)
+    drawn = [each.run_code(DRAW).text for each in boxes]
+    equal(len({number for text in drawn for number in text.strip("()").split(", ")}), 6)
