@@ -210,8 +210,8 @@ class Instances:
                     raise
 
     async def warm_up(self, instance: Instance) -> None:
-        """The first program that a restored guest starts takes far longer than the second."""
-        await agent.call(instance, "ping", self._agent_seconds)
+        """A restored guest's first bind and first program take far longer than the second."""
+        await self.bind(instance, None, {})
         async with self._in_bounds(instance):
             await agent.run_hook(instance, "warm", ["true"], _WARM_UP_SECONDS)
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -110,11 +111,13 @@ class Snapshots:
 
     def commit(self, snapshot: Snapshot) -> None:
         """Once this has returned, the snapshot survives a power cut."""
-        sums, size = {}, 0
-        for file in self.partial(snapshot.id).iterdir():
-            files.sync(file)
-            sums[file.name] = checksums.of(file)
-            size += disks.used_bytes(file)
+        written = list(self.partial(snapshot.id).iterdir())
+        with ThreadPoolExecutor(max(1, len(written))) as threads:
+            syncs = [threads.submit(files.sync, file) for file in written]
+            sums = {file.name: checksums.of(file) for file in written}
+            for sync in syncs:
+                sync.result()
+        size = sum(map(disks.used_bytes, written))
         self._publish(replace(snapshot, checksums=sums, size_bytes=size))
         for name in sums:
             self._note_checked(self.folder(snapshot.id) / name)

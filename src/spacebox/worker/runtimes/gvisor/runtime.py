@@ -133,6 +133,10 @@ class Gvisor:
             self._volumes.mount(mount, folder / "volumes")
         # runsc reports the cgroup's limit as the guest's MemTotal; show it the guest's share.
         linux.mount(folder / "guest-memory", instance.cgroup.memory_limit_file, flags=linux.MS_BIND)
+        # runsc starts in the cgroup, yet would join and leave it, and on v1 wait for a host-wide lock twice.
+        for path in instance.cgroup.paths:
+            if os.path.exists(f"{path}/tasks"):
+                linux.mount("/dev/null", f"{path}/cgroup.procs", flags=linux.MS_BIND)
         with network.inside(instance.netns):
             # runsc takes a namespace in which it sees these sysctls for the host's, and refuses it.
             linux.mount("none", "/proc/sys/net/core", "tmpfs")

@@ -10,7 +10,7 @@ from spacebox.worker.records import Instance
 from spacebox.worker.runtimes.gvisor import memory
 from spacebox.worker.watch import Watch
 
-_FIRST_ASK_SECONDS = 1.0
+_FIRST_ASK_SECONDS = 0.25
 _LAST_ASK_SECONDS = 16.0
 
 
