@@ -53,9 +53,10 @@ class Ours:
     def size_pool(self, slots: int, disk_mib: int, template: str = "seed") -> None:
         """Returns once it has that many."""
         body = {"template": template, "runtime": self.runtime, "disk_mib": disk_mib, "slots": slots}
+        wanted = f"{template}:latest", disk_mib
         while True:
             pools = self._operator.call("PUT", _POOLS, body)
-            (pool,) = (each for each in pools if (each["template"], each["disk_mib"]) == (template, disk_mib))
+            (pool,) = (each for each in pools if (each["template"], each["disk_mib"]) == wanted)
             if pool["ready"] == slots:
                 return
             if pool["problem"]:
