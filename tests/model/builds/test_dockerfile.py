@@ -165,6 +165,10 @@ def test_a_variable_has_the_value_that_docker_gives_it(body, given, value):
         ('ENV A="open', 'closing "'),
         ("ENV A=${B:?needed}", "needed"),
         ("SHELL bash -c", "JSON"),
+        (r'SHELL ["\ud800"]', "not valid Unicode"),
+        (r'SHELL ["\u0000"]', "NUL"),
+        ("ADD https://me:word@files.test/a b", "--secret"),
+        ("RUN <<END\ntrue\nEND ", "line 6 has blank space"),
         ("USER a # b", "USER NAME"),
         ("WORKDIR C:/work", "Windows"),
         ("FROM a b", "AS NAME"),
@@ -195,6 +199,27 @@ def test_what_is_wrong_or_unsupported_is_an_error_with_its_line(body, cause):
 def test_a_file_that_is_wrong_as_a_whole_or_too_large_is_refused(text, cause):
     with pytest.raises(SpaceError, match=cause):
         planned(text)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "ENV" + " B=x$A" * 40,
+        "COPY" + " x$A" * 140 + " /",
+        ("COPY <<END /\n" + "$A" * 30 + "\nEND\n") * 5,
+        "FROM $A",
+        "COPY --from=$A a /",
+    ],
+    ids=lambda value: value[:10],
+)
+def test_many_uses_of_a_variable_do_not_fill_the_memory(body):
+    with pytest.raises(SpaceError, match=r"longer than|the limit is 1024"):
+        planned(f"ARG A\nFROM seed\nARG A\n{body}", A="a" * 8000)
+
+
+def test_a_shift_in_arithmetic_opens_no_here_document():
+    command = "cat <<END && echo $((1 << (2 + 1))) $(( 1 <<2 ))\ntext\nEND"
+    assert last(f"RUN {command}").argv[-1] == command
 
 
 PIECES = [

@@ -1,6 +1,8 @@
 """Words mean what they do to a shell."""
 
+import itertools
 import subprocess
+import time
 
 import pytest
 
@@ -25,6 +27,20 @@ def test_a_word_expands_as_in_bash():
     assert {word: expansion.word(word, VARIABLES) for word in WORDS} == dict(
         zip(WORDS, expected, strict=True)
     )
+
+
+def test_every_short_pattern_trims_as_in_bash():
+    patterns = map("".join, itertools.product(["", "a", ".", "*", "?", r"\*"], repeat=3))
+    forms = itertools.product(("FILE", "STARS", "EMPTY"), ("#", "##", "%", "%%"), patterns)
+    words = ["${" + "".join(form) + "}" for form in forms]
+    expected = by_bash("\n".join(f'x={word}; echo "$x"' for word in words)).splitlines()
+    assert [expansion.word(word, VARIABLES) for word in words] == expected
+
+
+def test_no_pattern_makes_trimming_slow():
+    began = time.process_time()
+    assert expansion.word(("${A##*" + "a" * 500 + "b*}") * 50, {"A": "a" * 1024}) == "a" * 1024 * 50
+    assert time.process_time() - began < 2
 
 
 def test_a_here_document_expands_as_in_bash():

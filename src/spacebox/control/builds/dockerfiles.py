@@ -9,7 +9,7 @@ from spacebox.control.builds.workshop import stacked
 from spacebox.model.builds import stages, steps
 from spacebox.model.builds.lines import at_line
 from spacebox.model.builds.requests import Cached, Source
-from spacebox.model.builds.stages import Origin, Stage
+from spacebox.model.builds.stages import Dockerfile, Origin, Stage
 from spacebox.model.builds.steps import Setting
 from spacebox.model.errors import unmet
 from spacebox.model.templates import Image, Input
@@ -20,10 +20,9 @@ class Stages:
         self._work = work
         self._source = source
         self._log = log
-        self._dockerfile = stages.read(source.dockerfile or "", source.arguments)
         self._settings: dict[Origin, Setting] = {}
 
-    async def _stage(self, stage: Stage) -> Image:
+    async def _stage(self, dockerfile: Dockerfile, stage: Stage) -> Image:
         self._log.begin_step(f"line {stage.opening.number}: {stage.opening}")
         with at_line(stage.opening.number):
             if (base := await self._work.origin(stage.base)).has_triggers:
@@ -31,7 +30,7 @@ class Stages:
             image = base.image
             opening = self._settings.get(stage.base) or await self._work.setting_of(image)
         self._work.inputs.append(Input(str(stage.opening), base.digest))
-        planned, setting = await asyncio.to_thread(steps.plan, self._dockerfile, stage, opening)
+        planned, setting = await asyncio.to_thread(steps.plan, dockerfile, stage, opening)
         for step in planned:
             self._log.begin_step(f"line {step.line.number}: {step.line}")
             if step.line.keyword in stages.DESCRIPTIVE:
@@ -53,6 +52,9 @@ class Stages:
         )
 
     async def build(self) -> Image:
-        for stage in self._dockerfile.needed(self._source.target):
-            self._work.origins[stage.index] = Cached(image := await self._stage(stage), image.digest)
+        source = self._source
+        dockerfile = await asyncio.to_thread(stages.read, source.dockerfile or "", source.arguments)
+        for stage in await asyncio.to_thread(dockerfile.needed, source.target):
+            image = await self._stage(dockerfile, stage)
+            self._work.origins[stage.index] = Cached(image, image.digest)
         return image

@@ -1,8 +1,8 @@
 """Quotes, escapes and variables in a Dockerfile's words. No command is ever run for one."""
 
 import re
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from spacebox.model import limits
 from spacebox.model.errors import excerpt, invalid
@@ -10,21 +10,30 @@ from spacebox.model.errors import excerpt, invalid
 _NAME = re.compile(r"[0-9]+|[@*#?$!-]|\w*")
 _OPERATOR = re.compile(r"\}|:?[-+?]|##?|%%?|//?")
 _DEEPEST = 16
-# A pattern is tried at every length of the value.
 _TRIMMED_CHARACTERS = 1024
+
+
+def _matching_lengths(value: str, signs: Iterable[str]) -> int:
+    """Has bit N set if the pattern matches the first N characters. No pattern makes it search."""
+    every, lengths, places = (2 << len(value)) - 1, 1, defaultdict[str, int](int)
+    for place, character in enumerate(value):
+        places[character] |= 1 << place
+    for sign in signs:
+        if sign == "*":
+            lengths = every & (lengths | -lengths)
+        else:  # as in Docker, a bracket is no class
+            lengths = (lengths & (every >> 1 if sign == "?" else places[sign[-1]])) << 1
+    return lengths
 
 
 def _trimmed(value: str, operator: str, pattern: str) -> str:
     if max(len(value), len(pattern)) > _TRIMMED_CHARACTERS:
         raise invalid(f"{operator} takes values and patterns of up to {_TRIMMED_CHARACTERS} characters")
-    # As in Docker, a bracket is no class.
-    glob = re.sub(r"\\(.)|\[", lambda sign: f"[{sign[1] or '['}]", pattern)
-    for size in range(len(value) + 1)[:: -1 if len(operator) == 2 else 1]:
-        cut = size if "#" in operator else len(value) - size
-        matched, kept = (value[:cut], value[cut:])[:: 1 if "#" in operator else -1]
-        if fnmatchcase(matched, glob):
-            return kept
-    return value
+    way = 1 if "#" in operator else -1
+    if not (lengths := _matching_lengths(value[::way], re.findall(r"(?s)\\?.", pattern)[::way])):
+        return value
+    size = (lengths if len(operator) == 2 else lengths & -lengths).bit_length() - 1
+    return value[::way][size:][::way]
 
 
 def _check_size(size: int) -> None:
@@ -112,6 +121,19 @@ class _Reader:
         if operator[-1] == "?" and not is_set:
             raise invalid(f"{excerpt(name)} needs a value{word and f': {excerpt(word)}'}")
         return value if is_set else word
+
+
+class Allowance:
+    """Bounds the sum of many expansions, each of which is within its own bound."""
+
+    def __init__(self, characters: int = limits.DOCKERFILE_BYTES) -> None:
+        self._most = self._left = characters
+
+    def spend(self, text: str) -> str:
+        self._left -= len(text)
+        if self._left < 0:
+            raise invalid(f"variables make the text longer than {self._most} characters")
+        return text
 
 
 def word(text: str, variables: Mapping[str, str], escape: str = "\\") -> str:

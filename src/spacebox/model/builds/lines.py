@@ -12,6 +12,7 @@ from spacebox.model.errors import SpaceError, excerpt, invalid
 _DIRECTIVE = re.compile(r"\s*#\s*(escape|syntax|check)\s*=(.+)", re.IGNORECASE)
 _OWN_SYNTAX = re.compile(r"(?:[^/\s]+/)?docker/dockerfile(?:-upstream)?(?:[:@]\S+)?")
 _OPENER = re.compile(r"[0-9]*<<(-?)[ \t]*([^<]+)")
+_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*+\))*+\)\)")
 _WITH_DOCUMENTS = ("RUN", "COPY", "ADD")
 
 Numbered = Iterator[tuple[int, str]]
@@ -124,11 +125,14 @@ def _split_flags(text: str, escape: str) -> tuple[tuple[tuple[str, str | None], 
 
 def _document(opener: re.Match[str], following: Numbered) -> Document:
     name, strips_tabs, texts = re.sub(r"""['"\\]""", "", opener[2]), bool(opener[1]), list[str]()
-    for _, text in following:
+    near = ""
+    for number, text in following:
         if (text.lstrip("\t") if strips_tabs else text) == name:
             return Document(opener[0], name, "".join(texts), strips_tabs, expands=name == opener[2])
+        if not near and text.strip() == name:
+            near = f"; line {number} has blank space beside it"
         texts.append(f"{text}\n")
-    raise invalid(f"the here-document has no end: a line with {excerpt(name)} and nothing else")
+    raise invalid(f"the here-document has no end: a line with {excerpt(name)} and nothing else{near}")
 
 
 def _line(number: int, first: str, following: Numbered, escape: str) -> Line:
@@ -136,7 +140,8 @@ def _line(number: int, first: str, following: Numbered, escape: str) -> Line:
     flags, rest = _split_flags("".join(remainder), escape)
     documents: tuple[Document, ...] = ()
     if keyword.upper() in _WITH_DOCUMENTS and "<<" in rest and as_list(rest) is None:
-        openers = filter(None, (_OPENER.fullmatch(word[0]) for word in words(rest, "\\")))
+        plain = _ARITHMETIC.sub("(())", rest)  # in which << is a shift
+        openers = filter(None, (_OPENER.fullmatch(word[0]) for word in words(plain, "\\")))
         documents = tuple(_document(opener, following) for opener in openers)
     return Line(number, keyword.upper(), flags, rest, escape, documents)
 

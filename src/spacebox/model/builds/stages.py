@@ -28,6 +28,12 @@ Origin = int | str
 """An earlier stage's index, or the name of a template or an image."""
 
 
+def _origin_name(text: str, shared: Mapping[str, str], line: Line) -> str:
+    name = expansion.word(text, shared, line.escape)
+    limits.check_text(name, limits.KIB, "dockerfile", "the name")
+    return name
+
+
 @dataclass(frozen=True)
 class Stage:
     index: int
@@ -49,7 +55,7 @@ class Dockerfile:
         """Of a COPY. None for the build's context."""
         if (text := line.flag("from")) is None:
             return None
-        name = expansion.word(text, self.shared, line.escape)
+        name = _origin_name(text, self.shared, line)
         numbered = (each.index for each in self.stages if name.lower() in (each.name, str(each.index)))
         if (index := next(numbered, None)) is None and name and not name.isdigit():
             return name
@@ -103,12 +109,12 @@ def declared(line: Line, variables: Mapping[str, str]) -> list[tuple[str, str | 
         if value.startswith("="):
             raise invalid("write NAME=VALUE, with no space before the =")
         pairs = [(pairs[0][0], value and "=", value)]
-    found = []
+    found, spend = [], expansion.Allowance().spend
     for written, sign, value in pairs:
-        name = expansion.word(written, variables, line.escape)
+        name = spend(expansion.word(written, variables, line.escape))
         if not name or "=" in name or (line.keyword == "ENV" and not sign):
             raise invalid(f"write NAME=VALUE, in quotes if it has a space; got {excerpt(written + sign)}")
-        found.append((name, expansion.word(value, variables, line.escape) if sign else None))
+        found.append((name, spend(expansion.word(value, variables, line.escape)) if sign else None))
     return found
 
 
@@ -119,7 +125,7 @@ def _open_stage(line: Line, earlier: list[Stage], shared: Mapping[str, str], pla
     name = naming[1].lower() if naming else None
     if name and (not _STAGE_NAME.fullmatch(name) or any(each.name == name for each in earlier)):
         raise invalid(f"a stage needs a name of its own that matches {_STAGE_NAME.pattern}")
-    if not (base := expansion.word(written, shared, line.escape)):
+    if not (base := _origin_name(written, shared, line)):
         raise invalid(f"{excerpt(written)} is empty; FROM sees only the ARGs before the first FROM")
     asked = expansion.word(line.flag("platform") or platform, shared, line.escape)
     if asked.replace("x86_64", "amd64") not in (platform, platform.removeprefix("linux/")):

@@ -13,6 +13,7 @@ from spacebox.model.errors import excerpt, invalid
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _URL = re.compile(r"https?://")
+_WITH_LOGIN = re.compile(r"https?://[^/?#]*@")
 _REPOSITORY = re.compile(r"git@|(git|ssh)://|https?://.*\.git(#|$)")
 
 
@@ -104,9 +105,15 @@ def _run(line: Line, setting: Setting) -> Run:
     )
 
 
-def _copy(line: Line, setting: Setting, origin: Origin | None) -> Copy:
+def _copy(line: Line, setting: Setting, origin: Origin | None, allowance: expansion.Allowance) -> Copy:
+    variables = setting.variables
+
     def expand(text: str | None) -> str:
-        return expansion.word(text or "", setting.variables, line.escape)
+        return allowance.spend(expansion.word(text or "", variables, line.escape))
+
+    def content(document: lines.Document) -> str:
+        text = document.content
+        return allowance.spend(expansion.document(text, variables)) if document.expands else text
 
     written = lines.as_list(line.rest) or [word[0] for word in lines.words(line.rest, line.escape)]
     openers = {each.opener for each in line.documents}
@@ -116,6 +123,8 @@ def _copy(line: Line, setting: Setting, origin: Origin | None) -> Copy:
     urls = tuple(filter(_URL.match, sources))
     if any(map(_REPOSITORY.match, sources)):
         raise invalid("a git repository is not supported as a source; clone it in a RUN")
+    if any(map(_WITH_LOGIN.match, urls)):
+        raise invalid("a login in a URL is not supported; give the build --secret NAME@HOST,user=USER")
     if urls and line.keyword == "COPY":
         raise invalid("COPY takes no URL; ADD does")
     if (mode := expand(line.flag("chmod"))) and not re.fullmatch(r"0?[0-7]{1,4}", mode):
@@ -130,10 +139,7 @@ def _copy(line: Line, setting: Setting, origin: Origin | None) -> Copy:
         origin,
         tuple(absolute(each, "/")[1:] or "." for each in sources if each not in urls),
         urls,
-        {
-            each.name: expansion.document(each.content, setting.variables) if each.expands else each.content
-            for each in line.documents
-        },
+        {each.name: content(each) for each in line.documents},
         posixpath.join(absolute(target, setting.workdir), *[""] * into),
         expand(line.flag("chown")) or None,
         int(mode, 8) if mode else None,
@@ -155,6 +161,7 @@ def _after(line: Line, setting: Setting, dockerfile: Dockerfile) -> Setting:
     if line.keyword == "SHELL":
         if not (shell := lines.as_list(line.rest)):
             raise invalid('SHELL takes a list in JSON, such as ["/bin/bash", "-c"]')
+        limits.check_argv(shell, "SHELL")
         return replace(setting, shell=tuple(shell))
     if line.keyword not in ("USER", "WORKDIR"):
         return setting
@@ -167,7 +174,7 @@ def _after(line: Line, setting: Setting, dockerfile: Dockerfile) -> Setting:
 
 
 def plan(dockerfile: Dockerfile, stage: Stage, setting: Setting) -> tuple[list[Step], Setting]:
-    steps = []
+    steps, allowance = [], expansion.Allowance(4 * limits.DOCKERFILE_BYTES)
     for line in stage.body:
         with at_line(line.number):
             work: Work | None = None
@@ -176,7 +183,7 @@ def plan(dockerfile: Dockerfile, stage: Stage, setting: Setting) -> tuple[list[S
             if line.keyword == "RUN":
                 work = _run(line, setting)
             elif line.keyword in ("COPY", "ADD"):
-                work = _copy(line, setting, dockerfile.origin_of(stage, line))
+                work = _copy(line, setting, dockerfile.origin_of(stage, line), allowance)
             elif line.keyword == "WORKDIR":
                 work = MakeDirectory(setting.workdir, setting.user)
             steps.append(Step(line, work))
