@@ -3,11 +3,13 @@
 import hashlib
 import os
 import stat
+import subprocess
 import tarfile
 from tarfile import BLKTYPE, CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, REGTYPE, SYMTYPE
 
 import pytest
 
+from spacebox.worker.layers import children
 from spacebox.worker.layers import unpack as unpacking
 from spacebox.worker.layers.children import Refused
 
@@ -139,6 +141,12 @@ def test_whiteouts_and_opaque_folders_are_kept_and_other_overlay_attributes_drop
     assert {name: os.getxattr(folder, name).decode() for name in found} == kept
 
 
+def test_a_file_below_a_whiteout_of_its_own_layer_makes_the_folder_anew(unpack, target):
+    unpack(entry(".wh.folder"), entry("folder/inner/file"))
+    assert (target / "folder/inner/file").is_file()
+    assert os.getxattr(target / "folder", "trusted.overlay.opaque") == b"y"
+
+
 def test_owners_modes_capabilities_and_hard_links_are_kept(unpack, target):
     capable = xattrs({"security.capability": NET_RAW})
     unpack(
@@ -202,6 +210,18 @@ def test_the_cap_is_exact_and_applies_before_the_write(unpack, target):
 def test_what_claims_no_size_counts_against_the_cap_too(unpack, entries):
     with pytest.raises(Refused, match="unpacks to more than"):
         unpack(*entries, most=10 * BLOCK)
+
+
+def test_empty_files_do_not_take_the_last_inodes(target, tmp_path):
+    (tmp_path / "layer.tar").write_bytes(b"".join(map(entry, range(300))) + END)
+    job = {"target": target, "most_bytes": 1 << 24, "spared_bytes": 1 << 20}
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m,nr_inodes=200", "small", target], check=True)
+    try:
+        with (tmp_path / "layer.tar").open("rb") as archive, pytest.raises(Refused, match="inodes left"):
+            children.run_blocking(unpacking.__name__, job, 30, archive)
+        assert os.statvfs(target).f_favail > 10
+    finally:
+        subprocess.run(["umount", target], check=True)
 
 
 def test_a_negative_size_buys_no_room(unpack, target):

@@ -22,6 +22,7 @@ from spacebox.worker.layers.children import Refused
 SHORT_OF_DISK = "the host is short of disk"
 
 _ENTRY_BYTES = 4096
+_BYTES_PER_INODE = 16384  # as ext4 deals them out
 _SECONDS = 1800
 _OPAQUE = "trusted.overlay.opaque"
 _WHITEOUT, _ALL = ".wh.", ".wh..opq"
@@ -88,10 +89,23 @@ def _make_way(entry: tarfile.TarInfo) -> None:
             os.setxattr(entry.name, _OPAQUE, b"y")
 
 
+def _revive(folder: str) -> None:
+    """A parent that the archive leaves out takes the place of its own whiteout."""
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    if stat.S_ISCHR(os.lstat(folder).st_mode):
+        os.unlink(folder)
+        os.mkdir(folder)
+        os.setxattr(folder, _OPAQUE, b"y")
+
+
 def _require_room(size: int, spared_bytes: int) -> None:
     disk = os.statvfs("/")
     if spared_bytes and disk.f_bavail * disk.f_frsize - size < spared_bytes:
         raise Refused(f"{SHORT_OF_DISK}: SPACE_MIN_FREE_DISK_MIB keeps {spared_bytes // MIB}")
+    # Empty files take no blocks. A filesystem with no fixed number of inodes reports none.
+    if disk.f_favail < min(spared_bytes // _BYTES_PER_INODE, disk.f_files // 10):
+        raise Refused(f"{SHORT_OF_DISK}: its filesystem has only {disk.f_favail} inodes left")
 
 
 def _extract(archive: Archive, most_bytes: int, spared_bytes: int) -> int:
@@ -116,6 +130,7 @@ def _extract(archive: Archive, most_bytes: int, spared_bytes: int) -> int:
                 raise Refused(f"the archive unpacks to more than {most_bytes} bytes")
             _require_room(cost, spared_bytes)
             folder, name = os.path.split(path)
+            _revive(folder)
             if name.startswith(_WHITEOUT):
                 _hide(folder, name.removeprefix(_WHITEOUT))
             elif not dropped(entry):
