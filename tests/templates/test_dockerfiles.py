@@ -106,11 +106,17 @@ def top_layer(server, *arguments, **fields):
     }
 
 
+def symlink(name, target):
+    return member(name, type=tarfile.SYMTYPE, linkname=target)
+
+
 CONTEXT = [
     *(member(name, name.encode()) for name in ("a", "d/b", "d/e/c", "d/.hidden")),
-    member("d/link", type=tarfile.SYMTYPE, linkname="../a"),
-    member("out", type=tarfile.SYMTYPE, linkname="/etc/hostname"),
+    symlink("d/link", "../a"),
+    symlink("out", "/etc/hostname"),
     member("packed.tgz", gzip.compress(layer(member("../../x/y", b"y")), mtime=0)),
+    member("linked.tar", layer(member("real/"), symlink("door", "real"), member("door/f", b"f"))),
+    member("loop.tar", layer(symlink("door", "door"), member("door/f"))),
 ]
 FOLDER = {"t/b": "d/b", "t/e/c": "d/e/c", "t/.hidden": "d/.hidden", "t/link": "-> ../a"}
 
@@ -127,6 +133,7 @@ FOLDER = {"t/b": "d/b", "t/e/c": "d/e/c", "t/.hidden": "d/.hidden", "t/link": "-
         ("COPY d/link /t/", {"t/link": "a"}),
         ("COPY d/*/? a none* /t/", {"t/c": "d/e/c", "t/a": "a"}),
         ("ADD packed.tgz /t", {"t/x/y": "y"}),
+        ("ADD linked.tar /t", {"t/door": "-> real", "t/real/f": "f"}),
         ("ADD a /t", {"t": "a"}),
         ("COPY <<END /t\n$LANG\nEND", {"t": "C.UTF-8\n"}),
         ("COPY --from=seed /etc/debian_version /usr/lib/os-release /t/", None),
@@ -145,7 +152,8 @@ def test_a_copy_puts_files_where_docker_does(server, line, made):
         ("COPY out /", "no 'out' to copy"),
         ("COPY --chown=stranger a /", "'stranger' is not in the image's /etc/passwd"),
         ("COPY a /etc/passwd/a", "not a directory"),
-        ("COPY --from=seed:none a /", "no release"),
+        ("COPY --from=seed:none a /", "no release of that template; for an image"),
+        ("ADD loop.tar /", "leads to itself"),
     ],
 )
 def test_a_copy_that_cannot_be_made_names_its_line_and_cause(api, line, words):

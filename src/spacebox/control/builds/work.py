@@ -21,6 +21,8 @@ from spacebox.model.errors import SpaceError, excerpt, invalid, unmet
 from spacebox.model.templates import Image, Input
 from spacebox.wire import layers as wire
 
+_NO_RELEASE = ("template_has_no_release", "template_release_not_found")
+
 
 def _home(passwd: bytes | None, user: str) -> str:
     rows = (line.split(":") for line in (passwd or b"").decode(errors="replace").splitlines())
@@ -63,7 +65,13 @@ class Work:
     async def origin(self, origin: Origin) -> Cached:
         """A name is a template's, if there is one, and else an image's."""
         if isinstance(name := origin, str) and name not in self.origins:
-            self.origins[name] = await self.template(name) or await self.image(name)
+            try:
+                self.origins[name] = await self.template(name) or await self.image(name)
+            except SpaceError as error:
+                if (reason := error.details.get("reason")) not in _NO_RELEASE:
+                    raise
+                hint = f"for an image of that name, write library/{name} or name its registry"
+                raise unmet(f"{error.message}; {hint}", reason) from None
         return self.origins[origin]
 
     async def template(self, name: str) -> Cached | None:

@@ -54,6 +54,7 @@ class _Layer:
         self._owner, self._mode = owner, mode
         self._real = {"/": "/"}
         self._written = {"/"}
+        self._symlinks: dict[str, str] = {}  # its own, which the target does not show yet
         self.changes = False
 
     def _write(self, member: tarfile.TarInfo, path: str, content: Any = None) -> None:
@@ -62,8 +63,11 @@ class _Layer:
         member.name = path.lstrip("/")
         self._tar.addfile(member, content)
         self._tar.members.clear()  # type: ignore[attr-defined]
+        self._symlinks.pop(path, None)
         if member.isdir():
             self._written.add(path)
+        elif member.issym():
+            self._symlinks[path] = member.linkname
 
     def _make(self, folder: str) -> None:
         """In a layer, a folder hides the mode and owner that it has below."""
@@ -82,10 +86,21 @@ class _Layer:
 
     def folder(self, path: str) -> str:
         if path not in self._real:
-            real = self._real[path] = os.path.realpath(self._place(path))
-            if not os.path.isdir(real) and real not in self._written:
-                self._make(real)
+            if (place := self._place(path)) in self._symlinks:
+                self._real[path] = self._follow(place)
+            else:
+                real = self._real[path] = os.path.realpath(place)
+                if not os.path.isdir(real) and real not in self._written:
+                    self._make(real)
         return self._real[path]
+
+    def _follow(self, symlink: str) -> str:
+        if not (text := self._symlinks[symlink]):
+            raise Refused(f"the symlink {symlink!r} leads to itself")
+        self._symlinks[symlink] = ""
+        onward = posixpath.normpath(posixpath.join(posixpath.dirname(symlink), text))
+        real, self._symlinks[symlink] = self.folder("/" + onward.lstrip("/")), text
+        return real
 
     def add(self, member: tarfile.TarInfo, path: str, content: Any) -> None:
         place, self.changes = self._place(path), True
