@@ -93,7 +93,8 @@ def test_this_hosts_platform_is_taken_from_an_index(api, registry, tmp_path, lay
 @pytest.mark.slow
 def test_a_login_serves_its_own_organization_alone(server, api, registry, layout, tenant):
     registry.push(layout(fresh()), "private")
-    assert "registry login" in build(api, image=f"{GUARDED}/private").error["message"]
+    message = build(api, image=f"{GUARDED}/private").error["message"]
+    assert ("registry login" in message, "parsing" in message) == (True, False)
     assert server.cli("registry", "login", GUARDED, "-u", USER, input=f"{PASSWORD}\n").returncode == 0
     assert build(api, image=f"{GUARDED}/private").reference
     assert build(tenant.api, image=f"{GUARDED}/private").error["reason"] == "pull_failed"
@@ -149,7 +150,10 @@ def test_a_layout_and_a_saved_archive_give_the_same_release(server, api, layout,
         server.cli("template", "import", "-t", "app", path)
         for path in (made.folder, tmp_path / "saved.tar.gz")
     ]
+    with (tmp_path / "saved.tar.gz").open("rb") as piped:
+        results.append(server.cli("template", "import", "-t", "app", "--image", "tool:1", "-", stdin=piped))
     assert {each.stdout for each in results} == {release(api)["reference"] + "\n"}, results
+    assert "from an archive" in server.cli("template", "import", "-t", "app", "--image", "a", "b").stderr
     assert os.getxattr(layer_folder(server, release(api)["layers"][0]) / "noted", "user.note") == b"kept"
     assert files.read(api.create(template="app"), "/noted") == b"text"
 

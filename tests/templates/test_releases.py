@@ -13,6 +13,8 @@ from harness.facts import FIRECRACKER
 from harness.images import layer, member
 from harness.waiting import until
 
+from spacebox.model import limits
+
 
 def holding(api, text, **fields):
     return build(api, "FROM scratch\nCOPY text /", {"text": text}, **fields)
@@ -54,6 +56,43 @@ def test_system_templates_are_the_operators(server, api, tenant):
     refused(api.delete("/v1/templates/common"), 403, "forbidden")
     refused(api.put("/v1/templates/common/tags/x", json={"release": "latest"}), 403, "forbidden")
     assert server.operator.delete("/v1/templates/common").status_code == 204
+
+
+@pytest.mark.slow
+def test_a_command_for_a_system_template_spares_the_organizations_namesake(server, api, tenant):
+    own = holding(api, "own", template="twin").reference
+    assert server.cli("template", "rm", "--system", "twin").returncode == 1
+    shared = holding(server.operator, "shared", template="twin", system=True).reference
+    assert holding(api, "own", template="twin").reference == own
+    assert shared in server.cli("template", "logs", "--system", "twin").stdout
+    assert server.cli("template", "tag", "--system", "twin", "1").returncode == 0
+    assert release(tenant.api, "twin", "1")["reference"] == shared
+    refused(api.delete("/v1/templates/twin?system=true"), 403, "forbidden")
+    assert server.cli("template", "rm", "--system", "twin:latest", "twin").returncode == 0
+    refused(tenant.api.get("/v1/templates/twin"), 404, "not_found")
+    assert release(api, "twin")["reference"] == own
+    assert api.delete("/v1/templates/twin").status_code == 204
+
+
+@pytest.mark.slow
+def test_a_build_that_is_refused_leaves_no_upload_waiting(server, tenant, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY Dockerfile /")
+    for _ in range(limits.UPLOADS - 1):
+        upload(tenant.api, layer())
+    token = tenant.api.headers["authorization"].split()[1]
+    options = {"env": server.environment | {"SPACE_API_TOKEN": token}}
+    assert "system template" in server.cli("template", "build", "-t", "seed", tmp_path, **options).stderr
+    assert server.cli("template", "build", "-t", "app", tmp_path, **options).returncode == 0
+    assert len(tenant.api.get("/v1/builds").json()["data"]) == 1
+
+
+@pytest.mark.slow
+def test_a_template_whose_releases_are_gone_is_still_listed(new_server):
+    server = new_server(build_cache_mib=0).start()
+    assert holding(server.api, "text").reference
+    server.api.delete("/v1/templates/app/tags/latest").raise_for_status()
+    until(lambda: not server.api.get("/v1/templates/app").json()["variants"])
+    assert server.cli("template", "ls").stdout.split("\n")[1].split() == ["app", *"----", "organization"]
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -15,10 +15,12 @@ from spacebox.cli.network_options import checked
 from spacebox.cli.output import json_option, show_json
 from spacebox.client import builds
 from spacebox.client.api import Client, Json
+from spacebox.client.link import new_key
 from spacebox.client.transports import complete
 from spacebox.host import typed_files
 from spacebox.host.progress import printable, say
 from spacebox.model.builds import stages
+from spacebox.model.builds.patterns import Ignored
 from spacebox.model.errors import invalid
 from spacebox.model.templates import Reference, parse_reference
 
@@ -64,7 +66,13 @@ _of_release = options.together(
 )
 
 
-def _make(given: Json, source: Callable[[Client], Json]) -> int:
+class _Upload(NamedTuple):
+    field: str
+    path: str
+    ignored: Ignored | None = None
+
+
+def _make(given: Json, source: Callable[[Client], Json], upload: _Upload | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     first, *others = given["names"]
     request = {
@@ -75,7 +83,13 @@ def _make(given: Json, source: Callable[[Client], Json]) -> int:
     }
     with connect(load_settings(), start=True, as_operator=given["system"]) as connection:
         client = connection.client
-        ended = complete(builds.perform(client.link, request | source(client), show_log))
+        request |= source(client)
+        if upload:
+            # The upload of a refused build would be in vain, and hold one of a few places for an hour.
+            trial = request | {upload.field: "", "dry_run": True}
+            client.call("POST", "/v1/builds", trial, headers=new_key())
+            request[upload.field] = complete(builds.upload(client.link, upload.path, upload.ignored))
+        ended = complete(builds.perform(client.link, request, show_log))
     if given["as_json"]:
         show_json(ended)
     elif ended["reference"]:
@@ -121,11 +135,10 @@ def build(folder: str, file: str | None, **given: Any) -> int:
             "build_args": given["build_arg"],
             "resources": options.resources(given),
             "network_policy": network_options.policy_document(client, given),
-            "context": complete(builds.upload(client.link, folder, ignored)) if copies else None,
             **{name: given[name] for name in ("target", "pull", "no_cache", "runtime")},
         }
 
-    return _make(given, source)
+    return _make(given, source, _Upload("context", folder, ignored) if copies else None)
 
 
 @click.command("import")
@@ -137,13 +150,15 @@ def import_image(source: str, image: str | None, **given: Any) -> int:
 
     SOURCE is an image in a registry, or the path of an OCI layout or of an archive from `docker save`.
     """
+    source = "/dev/stdin" if source == "-" else source
     is_path = source.startswith(("/", ".")) or source.endswith((".tar", ".gz", ".tgz", ".zst"))
     if not (is_path or os.path.isfile(source) or os.path.exists(os.path.join(source, "oci-layout"))):
+        if image is not None:
+            raise invalid(f"--image chooses from an archive, and there is none at {source}")
         return _make(given, lambda _: {"image": source})
-    os.stat(source)
-    return _make(
-        given, lambda client: {"archive": complete(builds.upload(client.link, source)), "image": image}
-    )
+    if not os.path.exists(source):
+        raise invalid(f"there is no archive or layout at {source}")
+    return _make(given, lambda _: {"image": image}, _Upload("archive", source))
 
 
 @click.command()

@@ -12,7 +12,7 @@ from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client import builds
 from spacebox.client.api import Json
 from spacebox.client.transports import complete
-from spacebox.host.progress import printable
+from spacebox.host.progress import printable, say
 from spacebox.model import ids
 from spacebox.model.errors import invalid, not_found
 from spacebox.model.templates import Reference, check_name, check_tag, parse_reference
@@ -25,6 +25,11 @@ def _connected(system: bool = False) -> AbstractContextManager[Connection]:
     return connect(load_settings(), start=True, as_operator=system)
 
 
+def _path(text: str, system: bool) -> str:
+    """Of NAME or NAME:TAG."""
+    return f"/v1/templates/{text.replace(':', '/tags/')}{'?system=true' * system}"
+
+
 def _version(reference: Reference) -> str:
     return reference.tag or reference.digest_prefix or ""
 
@@ -32,6 +37,16 @@ def _version(reference: Reference) -> str:
 @click.group(commands=[building.build, building.import_image, building.commit])
 def template() -> None:
     """Build, list, tag and delete templates."""
+
+
+def _releases(found: Json) -> list[tuple[str | None, ...]]:
+    return [
+        (
+            *(",".join(release["tags"]) or None, digest[:_SHORT_DIGEST]),
+            *(progress_bars.size(release["artifact_size_bytes"]), short_time(release["built_at"])),
+        )
+        for digest, release in {variant["content_hash"]: variant for variant in found["variants"]}.items()
+    ]
 
 
 @template.command()
@@ -44,13 +59,9 @@ def ls(as_json: bool) -> None:
         show_json(found)
         return
     rows = (
-        (
-            *(each["name"], ",".join(release["tags"]) or None, digest[:_SHORT_DIGEST]),
-            *(progress_bars.size(release["artifact_size_bytes"]), short_time(release["built_at"])),
-            "system" if each["system"] else "organization",
-        )
+        (each["name"], *release, "system" if each["system"] else "organization")
         for each in found
-        for digest, release in {variant["content_hash"]: variant for variant in each["variants"]}.items()
+        for release in _releases(each) or [(None,) * 4]
     )
     show_table(("NAME", "TAGS", "DIGEST", "SIZE", "BUILT (UTC)", "OWNER"), rows)
 
@@ -93,9 +104,7 @@ def tag(reference: str, new: str, system: bool) -> None:
     wanted = parse_reference(reference)
     check_tag(new := new.removeprefix(f"{wanted.name}:"))
     with _connected(system) as connection:
-        connection.client.call(
-            "PUT", f"/v1/templates/{wanted.name}/tags/{new}", {"release": _version(wanted)}
-        )
+        connection.client.call("PUT", _path(f"{wanted.name}:{new}", system), {"release": _version(wanted)})
     click.echo(f"{wanted.name}:{new}")
 
 
@@ -109,7 +118,7 @@ def rm(references: Sequence[str], system: bool) -> None:
         raise invalid("a release goes by itself once it has no tag; remove its tags, or the template")
     with _connected(system) as connection:
         for text, each in wanted.items():
-            connection.client.call("DELETE", f"/v1/templates/{text.replace(':', '/tags/')}")
+            connection.client.call("DELETE", _path(text, system))
             click.echo(text if ":" in text else each.name)
 
 
@@ -122,7 +131,10 @@ def logs(name: str, system: bool) -> None:
         client = connection.client
         check_name(name := name.partition(":")[0])
         if not name.startswith(ids.Prefix.BUILD):
-            if not (found := client.call("GET", f"/v1/builds?template={name}&limit=1")["data"]):
+            found = (each for page in client.pages("/v1/builds", {"template": name}) for each in page["data"])
+            if not (last := next((each for each in found if each["system"] or not system), None)):
                 raise not_found(f"a build of {name}")
-            name = found[0]["id"]
-        complete(builds.follow(client.link, name, partial(building.show_log, aside=False)))
+            name = last["id"]
+        ended = complete(builds.follow(client.link, name, partial(building.show_log, aside=False)))
+    if ended["state"] == "canceled":
+        say("the build was canceled")

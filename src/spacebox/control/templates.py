@@ -38,6 +38,11 @@ def _get(db: Connection, scope: str, name: str) -> Entry:
     raise not_found(f"the template {excerpt(name)}")
 
 
+def _meant(db: Connection, caller: Caller, name: str, system: bool) -> Entry:
+    """With `system`, never the organization's own, which hides a system template of its name."""
+    return _get(db, SYSTEM if system else caller.org_id, name)
+
+
 def resolve(db: Connection, scope: str, text: str) -> Release:
     reference = parse_reference(text)
     entry = _get(db, scope, reference.name)
@@ -141,8 +146,8 @@ class Templates:
         entry = await self._db.read(lambda db: templates.find(db, caller.org_id, name))
         return entry.scope == SYSTEM if entry else name in built_ins.ON_DEMAND or None
 
-    async def get(self, caller: Caller, name: str) -> Template:
-        return await self._db.read(lambda db: templates.whole(db, _get(db, caller.org_id, name)))
+    async def get(self, caller: Caller, name: str, *, system: bool = False) -> Template:
+        return await self._db.read(lambda db: templates.whole(db, _meant(db, caller, name, system)))
 
     async def page(self, caller: Caller, after: str, limit: int) -> Page[Template]:
         return Page.cut(
@@ -158,9 +163,11 @@ class Templates:
 
         return await self._db.read(read)
 
-    async def _change(self, caller: Caller, name: str, change: Callable[[Connection, Entry], object]) -> None:
+    async def _change(
+        self, caller: Caller, name: str, change: Callable[[Connection, Entry], object], system: bool = False
+    ) -> None:
         def record(db: Connection) -> None:
-            if (entry := _get(db, caller.org_id, name)).scope == SYSTEM and not caller.operator:
+            if (entry := _meant(db, caller, name, system)).scope == SYSTEM and not caller.operator:
                 raise forbidden("only the operator can change a system template")
             change(db, entry)
 
@@ -189,7 +196,9 @@ class Templates:
         await self._set(caller, name, None, defaults=defaults)
         self._collect()
 
-    async def tag(self, caller: Caller, name: str, tag: str, version: str | None) -> None:
+    async def tag(
+        self, caller: Caller, name: str, tag: str, version: str | None, *, system: bool = False
+    ) -> None:
         """With no `version`, the tag is removed."""
         check_tag(tag)
 
@@ -200,15 +209,15 @@ class Templates:
             elif not templates.put_tag(db, entry.id, tag, None, times.now()):
                 raise not_found(f"the tag {tag}")
 
-        await self._change(caller, name, change)
+        await self._change(caller, name, change, system)
         self._collect()
 
-    async def delete(self, caller: Caller, name: str) -> None:
+    async def delete(self, caller: Caller, name: str, *, system: bool = False) -> None:
         """Its sandboxes and snapshots keep their release."""
 
         def change(db: Connection, entry: Entry) -> None:
             refuse_built_in(entry.scope, name)
             templates.remove(db, entry.id)
 
-        await self._change(caller, name, change)
+        await self._change(caller, name, change, system)
         self._collect()

@@ -47,6 +47,14 @@ def test_any_document_is_read_or_refused_as_a_bad_image(document, read):
         assert error.details["reason"] == "bad_image"
 
 
+def test_an_archives_image_is_found_by_its_short_name_unless_two_have_it():
+    names = ["one.test/library/a:latest", "one.test/b:1", "two.test/b:1"]
+    listing = json.dumps([{"Config": name, "RepoTags": [name]} for name in names]).encode()
+    assert manifests.read_saved(listing, "a").config == names[0]
+    with pytest.raises(SpaceError, match="name one of"):
+        manifests.read_saved(listing, "b:1")
+
+
 def test_a_configuration_that_names_nothing_runs_as_root_at_the_root():
     image = manifests.read_config(json.dumps({"rootfs": {"diff_ids": [DIGEST]}, "config": None}).encode())
     assert (image.layers, image.user, image.workdir, image.env) == ((DIGEST,), "root", "/", {})

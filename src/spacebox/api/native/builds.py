@@ -53,6 +53,7 @@ class StartBuild(Closed):
     network_policy: dict[str, Any] | None = Field(
         None, description="Of the same. Else internet and packages."
     )
+    dry_run: bool = Field(False, description="Only check the request, apart from its uploads.")
 
     def request(self) -> requests.Request:
         if (reference := parse_reference(self.template)).tag is None:
@@ -156,10 +157,15 @@ def router(control: Control) -> APIRouter:
         "/builds",
         operation_id="startBuild",
         status_code=202,
-        responses=errors(403, 404, 409, 412, 429, *WITH_BODY),
+        response_model=Build,
+        responses=errors(403, 404, 409, 412, 429, *WITH_BODY)
+        | {204: {"description": "A dry run has passed."}},
     )
-    async def start_build(request: Request, key: IdempotencyKey, body: StartBuild) -> Build:
+    async def start_build(request: Request, key: IdempotencyKey, body: StartBuild) -> Build | Response:
         """Make a release: from a Dockerfile, an image or a sandbox."""
+        if body.dry_run:
+            await cases.check(caller_of(request), body.request())
+            return Response(status_code=204)
         return _show(await cases.start(caller_of(request), key, body.request()))
 
     @routes.get("/builds", operation_id="listBuilds", responses=errors())

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from spacebox.api.gate import caller_of
@@ -17,6 +17,8 @@ from spacebox.model.egress.documents import read_policy, show_policy
 from spacebox.model.egress.policy import Policy
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire.pools import BaseReport
+
+System = Annotated[bool, Query(description="The system template, even if the organization has its namesake.")]
 
 
 class Variant(BaseModel):
@@ -133,15 +135,15 @@ def router(control: Control) -> APIRouter:
         )
 
     @routes.get("/{name}", operation_id="getTemplate", responses=errors(404))
-    async def get_template(request: Request, name: str) -> Template:
+    async def get_template(request: Request, name: str, system: System = False) -> Template:
         """Read a template: its releases, with their digests and package versions."""
-        found = await control.templates.get(caller := caller_of(request), name)
+        found = await control.templates.get(caller := caller_of(request), name, system=system)
         return _show(found, control.runtimes, await control.pools.bases(caller))
 
     @routes.delete("/{name}", operation_id="deleteTemplate", status_code=204, responses=errors(403, 404, 412))
-    async def delete_template(request: Request, name: str) -> None:
+    async def delete_template(request: Request, name: str, system: System = False) -> None:
         """Delete a template. Its sandboxes and snapshots keep their release."""
-        await control.templates.delete(caller_of(request), name)
+        await control.templates.delete(caller_of(request), name, system=system)
 
     @routes.get("/{name}/releases/{release}", operation_id="getRelease", responses=errors(404, 412))
     async def get_release(request: Request, name: str, release: str) -> Release:
@@ -161,17 +163,17 @@ def router(control: Control) -> APIRouter:
         )
 
     @routes.put("/{name}/tags/{tag}", operation_id="setTag", responses=errors(403, 404, 412, 429, *WITH_BODY))
-    async def set_tag(request: Request, name: str, tag: str, body: Tag) -> Template:
+    async def set_tag(request: Request, name: str, tag: str, body: Tag, system: System = False) -> Template:
         """Put a tag on a release. Sandboxes that are there stay on theirs."""
-        await control.templates.tag(caller_of(request), name, tag, body.release)
-        return await get_template(request, name)
+        await control.templates.tag(caller_of(request), name, tag, body.release, system=system)
+        return await get_template(request, name, system)
 
     @routes.delete(
         "/{name}/tags/{tag}", operation_id="deleteTag", status_code=204, responses=errors(403, 404, 412)
     )
-    async def delete_tag(request: Request, name: str, tag: str) -> None:
+    async def delete_tag(request: Request, name: str, tag: str, system: System = False) -> None:
         """Remove a tag. A release with none is collected in time, unless something uses it."""
-        await control.templates.tag(caller_of(request), name, tag, None)
+        await control.templates.tag(caller_of(request), name, tag, None, system=system)
 
     @routes.put(
         "/{name}/defaults", operation_id="setTemplateDefaults", responses=errors(403, 404, *WITH_BODY)

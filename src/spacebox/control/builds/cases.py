@@ -113,7 +113,8 @@ class Builds:
         upload_id = ids.mint(ids.Prefix.UPLOAD) if name is None else _named(org_id, name)
         prefix, most = (_NAMED, limits.NAMED_UPLOADS) if name else (ids.Prefix.UPLOAD, limits.UPLOADS)
         if await self._db.read(lambda db: builds.count_uploads(db, org_id, prefix, times.now())) >= most:
-            raise SpaceError(Code.RATE_LIMITED, f"{most} uploads are waiting for a build", retry_after=60)
+            message = f"{most} uploads are waiting for a build; each is dropped after an hour"
+            raise SpaceError(Code.RATE_LIMITED, message, retry_after=60)
         sink, source = socket.socketpair()
         with sink, source, self._uploading.take(org_id), self._collector.holding() as holder:
             sink.setblocking(False)
@@ -152,28 +153,40 @@ class Builds:
     async def draft(self, caller: Caller, build_id: str) -> Request | None:
         return await self._db.read(lambda db: builds.draft(db, caller.org_id, build_id, times.now()))
 
-    async def start(self, caller: Caller, key_text: str, request: Request, draft: str | None = None) -> Build:
-        org_id, source, declared = caller.org_id, request.source, request.declarations
+    async def _check_form(self, caller: Caller, request: Request) -> None:
+        source = request.source
         if request.system and not caller.operator:
             raise forbidden("only the operator can build a system template")
         await asyncio.to_thread(request.check, self._settings.largest_size)
-        templates.check_policy(declared.policy)
+        templates.check_policy(request.declarations.policy)
         if source.image is not None and source.archive is None:
             self._images.route(images.parse(source.image))
         if source.recipe and not source.recipe.on_template:
             self._images.route(images.parse(source.recipe.base))
+
+    def _admit(self, db: Connection, org_id: str, request: Request) -> None:
+        publishing.check_name_is_free(db, publishing.scope_of(org_id, request), request.name)
+        for policy in filter(None, (request.policy, request.declarations.policy)):
+            self._grants.check(db, org_id, policy)
+        if builds.count_open(db, org_id) >= limits.OPEN_BUILDS:
+            raise SpaceError(Code.RATE_LIMITED, f"{limits.OPEN_BUILDS} builds are open", retry_after=5)
+        if request.source.sandbox_id:
+            owned(sandboxes.get(db, request.source.sandbox_id), org_id)
+
+    async def check(self, caller: Caller, request: Request) -> None:
+        """Raises what `start` would, without a look at the uploads."""
+        await self._check_form(caller, request)
+        await self._db.read(lambda db: self._admit(db, caller.org_id, request))
+
+    async def start(self, caller: Caller, key_text: str, request: Request, draft: str | None = None) -> Build:
+        org_id, source = caller.org_id, request.source
+        await self._check_form(caller, request)
         key = idempotency.Key.of(org_id, "build", key_text, request)
 
         def record(db: Connection) -> Build:
             if made := idempotency.replayed(db, key, now := times.now()):
                 return _owned(db, caller, made)
-            publishing.check_name_is_free(db, publishing.scope_of(org_id, request), request.name)
-            for policy in filter(None, (request.policy, declared.policy)):
-                self._grants.check(db, org_id, policy)
-            if builds.count_open(db, org_id) >= limits.OPEN_BUILDS:
-                raise SpaceError(Code.RATE_LIMITED, f"{limits.OPEN_BUILDS} builds are open", retry_after=5)
-            if source.sandbox_id:
-                owned(sandboxes.get(db, source.sandbox_id), org_id)
+            self._admit(db, org_id, request)
             accepted = replace(request, source=_with_layers(db, org_id, source))
             if draft:
                 builds.remove_draft(db, draft)

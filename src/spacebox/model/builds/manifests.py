@@ -103,6 +103,10 @@ def _wrong_platform(found: list[str]) -> SpaceError:
 
 def _choose(named: list[tuple[T, list[str]]], wanted: str | None) -> T:
     found = [item for item, names in named if wanted is None or {wanted, f"{wanted}:latest"} & set(names)]
+    if not found:  # some tools save a name with the registry that it was short for
+        endings = f"/{wanted}", f"/{wanted}:latest"
+        longer = [(item, name) for item, names in named for name in names if name.endswith(endings)]
+        found = [item for item, _ in longer] if len({name for _, name in longer}) == 1 else []
     if not found or (wanted is None and len({name for _, names in named for name in names[:1]}) > 1):
         known = excerpt(", ".join(name for _, names in named for name in names))
         raise bad_image(f"name one of the archive's images: {known}")

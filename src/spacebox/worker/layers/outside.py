@@ -31,7 +31,8 @@ from spacebox.worker.subprocesses import in_own_thread
 
 _LOOK_SECONDS = 120
 _SLACK_BYTES = 16 * MIB
-_FATAL = re.compile(r'level=fatal msg="(.*)"')
+# skopeo blames the name for whatever goes wrong as it opens an image.
+_FATAL = re.compile(r'level=fatal msg="(?:Error parsing image name \S+ )?(.*)"')
 
 
 @dataclass(frozen=True)
