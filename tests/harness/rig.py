@@ -44,7 +44,7 @@ KERNEL_ARGUMENTS = "console=ttyS0 quiet panic=-1 mitigations=off nohz=off highre
 
 _FILL_DISK = """
 mount -o loop disk.img mounted
-cp -a "$1" mounted/base
+cp -a "$@" mounted
 cp -a disk mounted/rig
 umount mounted
 """
@@ -102,12 +102,12 @@ class Rig:
         job = {"argv": argv, "environment": environment, "facts": facts, "folder": os.getcwd()}
         (self._folder / "disk/job.json").write_text(json.dumps(job))
 
-    def _make_disk(self):
+    def _make_disk(self, facts):
         with (self._folder / "disk.img").open("wb") as disk:
             disk.truncate(DISK_BYTES)
         (self._folder / "mounted").mkdir()
         subprocess.run(["mkfs.xfs", "-q", "-m", "reflink=1", "disk.img"], cwd=self._folder, check=True)
-        fill = self._shell(_FILL_DISK, self._scratch / "base")
+        fill = self._shell(_FILL_DISK, self._scratch / "base", *filter(None, [facts.get("new_sdk")]))
         subprocess.run(["unshare", "--mount", *fill], cwd=self._folder, check=True)
 
     def _make_initramfs(self):
@@ -145,7 +145,7 @@ class Rig:
     def prepare(self, argv, environment, facts):
         rig_parts.unpack(self._task, self._folder)
         self._write_job(argv, environment, facts)
-        self._make_disk()
+        self._make_disk(facts)
         self._make_initramfs()
 
     def start(self):
