@@ -126,7 +126,7 @@ def obtain(task, fixtures, scratch):
     if "systemd" in fixtures:
         wanted = packages.missing({"/usr/lib/systemd/systemd": "systemd"})
         packages.install(wanted, Home(task.settings.home), task.owner)
-    if "kubernetes" not in fixtures:
+    if "kubernetes" not in fixtures or not (found := conda.environment(task, "kubernetes", _PROGRAMS)):
         return {}
     debian, root = Debian(task.settings.debian_mirror, task.proxies), scratch / "node-root"
     # The workers find it there. Set-up has not fetched it if this host has a runsc of its own.
@@ -134,11 +134,5 @@ def obtain(task, fixtures, scratch):
     archive = _cached(task, "noderoot", recipe_of(SUITE, _NODE_PACKAGES), partial(_node_root, debian))
     root.mkdir()
     _run("tar", "-xf", archive, "-C", root)
-    return {
-        "kubernetes": {
-            "programs": str(conda.environment(task, "kubernetes", _PROGRAMS) / "bin"),
-            "node_root": str(root),
-            "image": str(_image(task, debian, root, scratch / "image")),
-            "image_name": IMAGE,
-        }
-    }
+    image = _image(task, debian, root, scratch / "image")
+    return {"kubernetes": str(found), "node_root": str(root), "image": str(image), "image_name": IMAGE}

@@ -7,6 +7,9 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 
+import conda
+import kubernetes_parts
+
 from spacebox.host import packages, tasks
 from spacebox.host.home import Home
 from spacebox.host.progress import say
@@ -105,4 +108,8 @@ def obtain(task, fixtures, scratch):
         facts["nginx"] = _server(scratch, "nginx", "usr/sbin/nginx")
     if "registry" in fixtures:
         facts["registry"] = _server(scratch, "docker-registry", "usr/bin/docker-registry")
-    return facts
+    if {"postgresql", "postgresql_host"} & set(fixtures):
+        facts["postgresql"] = str(conda.environment(task, "postgresql", ["postgresql"]) or "")
+    if "s3_host" in fixtures:
+        facts["seaweedfs"] = str(conda.environment(task, "seaweedfs", ["seaweedfs"]) or "")
+    return facts | kubernetes_parts.obtain(task, fixtures, scratch)

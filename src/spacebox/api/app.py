@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 import spacebox
 from spacebox.api import openapi
-from spacebox.api.admin import auth, organizations, pools
+from spacebox.api.admin import auth, organizations, pools, workers
 from spacebox.api.e2b.entry import E2b
 from spacebox.api.gate import Gate
 from spacebox.api.native import (
@@ -72,6 +72,7 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         auth,
         organizations,
         pools,
+        workers,
     ):
         app.router.routes += module.router(control).routes
 

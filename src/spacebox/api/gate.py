@@ -21,6 +21,7 @@ from spacebox.model import ids
 from spacebox.model.accounts import Caller, Surface
 from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
 from spacebox.model.ports import Place
+from spacebox.wire import joining
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ PROBES = ("/healthz", "/readyz")
 CALLER, _PREVIEW = "spacebox.caller", "spacebox.preview"
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 _GUARDED = re.compile(r"/(v1|auth/v1|admin/api/v1)(/|$)")
-_OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config")}
+_OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config"), ("POST", joining.PATH)}
 
 Claim = Callable[[HTTPConnection, bool], Awaitable[ASGIApp | None]]
 """What serves a request that belongs to another API. It is told whether that came to the data plane."""

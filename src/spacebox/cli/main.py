@@ -7,11 +7,13 @@ import click
 
 import spacebox
 from spacebox.cli import (
+    backups,
     bench,
     copying,
     credentials,
     egress,
     execution,
+    fleet,
     host,
     keys,
     login,
@@ -41,6 +43,7 @@ def root() -> None:
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
+    *(*fleet.COMMANDS, *backups.COMMANDS),
     *(templates.template, registries.registry, pools.pool),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
 ):

@@ -92,7 +92,7 @@ class Attachment:
         # Connect first: once the start is recorded, a failure to reach the agent would lose the command.
         connection = await self._link.enter_async_context(self.agents.connect(sandbox))
         with self._activity.starting(sandbox.id):
-            first = self.session.started_at is None and await self._db.write(self._record_start)
+            first = self.session.started_at is None and await self._db.write(self._record_start, sandbox.id)
             spec = self.session.command
             await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
 
@@ -245,7 +245,7 @@ class Attachment:
                         self.sandbox, "detach", Agreed, id=self.session.id, reader=self._reader
                     )
         with suppress(SpaceError):
-            await self._db.write(self._record_end)
+            await self._db.write(self._record_end, self.sandbox.id)
 
     def _record_end(self, db: Connection) -> None:
         if sandbox := sandboxes.lock(db, self.sandbox.id):

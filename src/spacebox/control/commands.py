@@ -80,7 +80,9 @@ class Commands:
             )
             attachment.follows = follows
             if not onlooker:
-                attachment.revoked = await stack.enter_async_context(self._sessions.connected(session))
+                attachment.revoked = await stack.enter_async_context(
+                    self._sessions.connected(session, new=bool(running))
+                )
             stack.enter_context(self._activity.stream(session.org_id, session.sandbox_id))
             stack.push_async_callback(attachment.close)
             await attachment.open(after, interactive, running)

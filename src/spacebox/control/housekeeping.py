@@ -9,9 +9,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from spacebox.control.activity import Activity
-from spacebox.control.agents import Agents
+from spacebox.control.agents import AgentLost, Agents
 from spacebox.control.controller import Controller
-from spacebox.control.worker_link import WorkerAway
 from spacebox.model import schedule, times
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import Source
@@ -94,9 +93,9 @@ class Timekeeper:
         for tries_left in range(_TRIES if due.action in (Action.STOP, Action.DELETE) else 1, 0, -1):
             try:
                 return await self._agents.call(sandbox, "usage", UsageReply)
-            except WorkerAway:
-                raise
-            except SpaceError:
+            except SpaceError as error:
+                if isinstance(error, AgentLost) and error.by_worker:
+                    raise
                 await asyncio.sleep(tries_left - 1)
         return None
 
@@ -108,18 +107,20 @@ class Timekeeper:
             found[Source.GUEST] = times.now() - timedelta(seconds=min(usage.process_idle, 2**32))
             if policy.counts_commands:
                 found[Source.COMMAND] = times.now() - timedelta(seconds=min(usage.command_idle, 2**32))
-        if self._activity.is_streaming(sandbox.id):
+        if await self._activity.is_streaming(sandbox.id):
             found[Source.COMMAND] = times.now()
         return found
 
     async def _look_into(self, sandbox: Sandbox) -> None:
         try:
             due = schedule.gravest(sandbox.upcoming, times.now())
+            if due and sandbox.is_cut_off and (due.idle_seconds or due.action is not Action.DELETE):
+                return
             activity = await self._activity_of(sandbox, due) if due else {}
             # On gVisor a checkpoint would break a transfer off.
             free = (
                 not due
-                or not self._agents.is_working(sandbox.id)
+                or not await self._agents.is_working(sandbox.id)
                 or times.now() > due.moment + _LONGEST_DELAY
             )
             if await self._db.write(
@@ -129,7 +130,8 @@ class Timekeeper:
                     activity=activity,
                     asked=bool(due and due.idle_seconds),
                     may_checkpoint=free,
-                )
+                ),
+                sandbox.id,
             ):
                 self._controller.kick(sandbox.id)
         except SpaceError as error:
@@ -146,7 +148,9 @@ class Timekeeper:
                     if moment := await self._db.read(sandboxes.next_due):
                         seconds = min(seconds, (moment - times.now()).total_seconds())
                     for sandbox in (
-                        await self._db.write(partial(_take_due, count=_AT_ONCE)) if seconds <= 0 else ()
+                        await self._db.write(partial(_take_due, count=_AT_ONCE), "what is due")
+                        if seconds <= 0
+                        else ()
                     ):
                         if sandbox.id not in self._looking:
                             self._looking.add(sandbox.id)
@@ -160,7 +164,7 @@ class Timekeeper:
 async def expire_rows(db: Database) -> None:
     while True:
         try:
-            while await db.write(partial(expiry.sweep, now=times.now())):
+            while await db.write(partial(expiry.sweep, now=times.now()), "old rows"):
                 pass
         except SpaceError as error:
             log.warning("old rows have to wait: %s", error.message)

@@ -50,7 +50,7 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
             continue
         # The owner has deleted the file to get a new key, so the old one must stop working.
         for old in accounts.list_keys(db, root.org_id, include_revoked=False):
-            if (old.name, old.user_id) == (name, root.id):
+            if first.replaces and (old.name, old.user_id) == (name, root.id):
                 accounts.revoke_key(db, old.id, now)
         operator = name == _OPERATOR_KEY
         accounts.add_key(
@@ -117,7 +117,7 @@ class Identity:
             raise unauthorized()
         if key.last_used_at is None or now - key.last_used_at > _LAST_USE_PRECISION:
             with suppress(SpaceError):  # reads go on working on a full disk
-                await self._db.write(lambda db: accounts.note_key_use(db, key.id, now))
+                await self._db.write(lambda db: accounts.note_key_use(db, key.id, now), key.id)
         return Caller(key.org_id, key.user_id, role, key.operator, hashed, by_login=False)
 
     async def log_in(self, email: str, password: str, address: str) -> tuple[str, User, Organization]:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from spacebox.control import templates
 from spacebox.control.creation import bounded
 from spacebox.control.grants import Grants
+from spacebox.control.placement.placer import Placer
 from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.host.settings import Settings
 from spacebox.model import limits, schedule, states, times
@@ -63,7 +64,10 @@ def _restarted(sandbox: Sandbox) -> schedule.Clocks | None:
 
 
 class Updates:
-    def __init__(self, settings: Settings, db: Database, sandbox_cases: Sandboxes, grants: Grants) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, sandbox_cases: Sandboxes, grants: Grants, placer: Placer
+    ) -> None:
+        self._placer = placer
         self._settings = settings
         self._db = db
         self._sandboxes = sandbox_cases
@@ -92,6 +96,8 @@ class Updates:
                 db, sandbox.org_id, spec.template, update.policy[0], egress.profiles
             )
             egress = replace(egress, version=sandbox.egress.version + 1)
+            if sandbox.node_id:
+                self._placer.require_features(db, replace(sandbox, egress=egress))
             credentials.remove_uses(db, sandbox.id)
             credentials.add_uses(db, sandbox.id, egress.policy.reference_ids)
         sandboxes.update(db, sandbox, spec=spec, egress=egress, clocks=clocks, updated_at=now)
@@ -135,7 +141,7 @@ class Updates:
             clocks = replace(clocks, deadline=moment, retry_at=None)
             return sandboxes.update(db, sandbox, spec=spec, clocks=clocks, updated_at=now)
 
-        return await self._db.write(record)
+        return await self._db.write(record, sandbox_id)
 
     async def set_timeout(self, caller: Caller, key: str, sandbox_id: str, seconds: int) -> Sandbox:
         made = idempotency.Key.of(caller.org_id, "set_timeout", key, sandbox_id, seconds)
@@ -153,4 +159,4 @@ class Updates:
             spec = replace(sandbox.spec, idle=policy)
             return sandboxes.update(db, sandbox, spec=spec, clocks=_restarted(sandbox), updated_at=now)
 
-        return await self._db.write(record)
+        return await self._db.write(record, sandbox_id)

@@ -17,6 +17,7 @@ class Home:
         self.login = root / "login.json"
         self.added_packages = root / "added-packages.txt"
         self.log = root / "server.log"
+        self.apart = self.credentials / "fleet"  # says that it is the home of a `spacebox control`
 
         # Root's, for as long as a server runs.
         self.run = root / "run"
@@ -33,6 +34,14 @@ class Home:
         self.database = self.control / "spacebox.db"
         self.master_key = self.control / "master.key"
         self.authority = self.control / "authority.pem"
+        self.blobs = self.control / "blobs"
+        self.installation = self.control / "installation"
+        self.replica = self.control / "replica"
+
+        # The relay's, on a worker that has joined a control.
+        self.relay = root / "relay"
+        self.relay_key = self.relay / "key.pem"
+        self.admission = self.relay / "admission.json"
 
         # Root's.
         self.worker = root / "worker"
@@ -63,6 +72,7 @@ class Home:
             self.doctor,
             self.worker,
             self.control,
+            self.relay,
             self.credentials,
             self.login,
             self.added_packages,

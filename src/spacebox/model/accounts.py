@@ -111,6 +111,8 @@ class FirstCredentials:
     operator_key_hash: str
     tenant_key_hash: str
     password: str | None
+    replaces: bool = True
+    """Whether a new key revokes the file's earlier one, which in a fleet may be another replica's."""
 
 
 def new_token() -> str:

@@ -113,7 +113,10 @@ def bench(task: Task) -> None:
         try:
             scratch.fill(task, own)
             counts = suite.Counts(**task.arguments["counts"])
-            wheels, sdk = (task.arguments[name] and Path(task.arguments[name]) for name in ("wheels", "sdk"))
-            print(json.dumps(suite.run(own, runtime, counts, task.arguments["only"], wheels, sdk)))
+            paths = (
+                task.arguments[name] and Path(task.arguments[name])
+                for name in ("wheels", "sdk", "postgresql")
+            )
+            print(json.dumps(suite.run(own, runtime, counts, task.arguments["only"], *paths)))
         finally:
             _remove_bench(own)

@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +17,14 @@ from spacebox.store import upgrade
 
 T = TypeVar("T")
 
-_READERS = 2
+Work = Callable[[Connection], T]
+
+
+class StoreAway(SpaceError):
+    """The transaction may or may not have been committed."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(Code.SERVICE_UNAVAILABLE, f"the store is unavailable: {cause}", retry_after=1)
 
 
 def open_engine(path: Path) -> Engine:
@@ -36,39 +45,56 @@ def open_engine(path: Path) -> Engine:
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._engine = open_engine(path)
+    def __init__(self, engine: Engine, writers: int, readers: int) -> None:
+        self._engine = engine
         self._local = threading.local()
         self._connections: list[Connection] = []
-        # SQLite has one writer at a time. Queueing here is fair, and its own busy handler is not.
-        self._writer = ThreadPoolExecutor(1, "store-writer")
-        self._readers = ThreadPoolExecutor(_READERS, "store-reader")
+        self._writers = ThreadPoolExecutor(writers, "store-writer")
+        self._readers = ThreadPoolExecutor(readers, "store-reader")
 
-    def _transact(self, begin: str, work: Callable[[Connection], T]) -> T:
-        try:
-            if not hasattr(self._local, "connection"):
-                self._local.connection = self._engine.connect()
-                self._connections.append(self._local.connection)
-            connection: Connection = self._local.connection
-            with connection.begin():
-                connection.connection.cursor().execute(begin)
-                return work(connection)
-        except (OperationalError, self._engine.dialect.loaded_dbapi.OperationalError) as error:
-            cause = getattr(error, "orig", error)
-            raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the store is unavailable: {cause}") from error
+    def _connection(self) -> Connection:
+        if not hasattr(self._local, "connection"):
+            self._local.connection = self._engine.connect()
+            self._connections.append(self._local.connection)
+        connection: Connection = self._local.connection
+        return connection
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._readers, self._transact, "BEGIN", work)
+    def _transact(self, work: Work[T], writes: bool, about: str | None, asked: float) -> T:
+        raise NotImplementedError
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
+    async def read(self, work: Work[T]) -> T:
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._writer, self._transact, "BEGIN IMMEDIATE", work)
+        return await loop.run_in_executor(self._readers, self._transact, work, False, None, time.monotonic())
+
+    async def write(self, work: Work[T], about: str | None = None) -> T:
+        """It runs alone; or, if it is `about` something, beside those that are about something else.
+
+        Then it has to lock each row that it reads, if it writes by what it has read and they may too.
+        `work` may be called again after a rollback.
+        """
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._writers, self._transact, work, True, about, time.monotonic())
 
     async def upgrade(self) -> None:
         await self.write(upgrade.to_latest)
 
     def close(self) -> None:
-        self._writer.shutdown()
+        self._writers.shutdown()
         self._readers.shutdown()
         for connection in self._connections:
-            connection.close()
+            with suppress(OperationalError):
+                connection.close()
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        # It has one writer at a time. Queueing here is fair, and its own busy handler is not.
+        super().__init__(open_engine(path), 1, 2)
+
+    def _transact(self, work: Work[T], writes: bool, about: str | None, asked: float) -> T:
+        try:
+            with (connection := self._connection()).begin():
+                connection.connection.cursor().execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+                return work(connection)
+        except (OperationalError, self._engine.dialect.loaded_dbapi.OperationalError) as error:
+            raise StoreAway(getattr(error, "orig", error)) from error

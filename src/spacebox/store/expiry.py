@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import Connection, select
 
 from spacebox.model import limits
+from spacebox.store.fleet_schema import join_tokens
 from spacebox.store.schema import (
     builds,
     drafts,
@@ -36,6 +37,7 @@ def sweep(db: Connection, now: datetime) -> int:
         (drafts, drafts.c.expires_at <= now),
         (uploads, uploads.c.expires_at <= now),
         (builds, builds.c.completed_at <= now - limits.BUILD_LIFETIME),
+        (join_tokens, join_tokens.c.expires_at <= now),
         (logins, logins.c.expires_at <= now),
         (operations, operations.c.completed_at <= now - limits.OPERATION_LIFETIME),
     ):

@@ -124,7 +124,11 @@ tags = Table(
 )
 
 layers = Table(
-    "layers", metadata, Column("digest", Text, primary_key=True), required("size_bytes", BigInteger)
+    "layers",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    required("size_bytes", BigInteger),
+    Column("used_at", Moment, nullable=False, server_default="0"),
 )
 
 build_cache = Table(
@@ -221,6 +225,8 @@ sandboxes = Table(
     Column("snapshot_bytes", BigInteger, nullable=False, server_default="0"),
     Column("build_id", Text),
     Column("started", Document(Started)),
+    Column("worker_id", Text, index=True),
+    Index(None, "build_id"),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
     Index(None, "due_at"),
@@ -332,6 +338,7 @@ snapshots = Table(
     required("ready", Boolean),
     required("size_bytes", BigInteger),
     required("created_at", Moment),
+    Column("worker_id", Text, index=True),
     Index(None, "org_id", "id"),
     Index(None, "sandbox_id", "id"),
     Index(None, "retention"),
@@ -348,6 +355,7 @@ volumes = Table(
     required("ready", Boolean),
     required("version", BigInteger),
     required("created_at", Moment),
+    Column("worker_id", Text, index=True),
     UniqueConstraint("org_id", "name"),
 )
 

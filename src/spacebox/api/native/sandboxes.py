@@ -37,6 +37,7 @@ _ACTIONS = {
     Action.KILL: "Stop a sandbox without asking its processes first.",
     Action.START: "Boot a stopped sandbox on its disk.",
     Action.BOOT: "Boot a suspended or failed Firecracker sandbox from its disk. Its processes are lost.",
+    Action.RECOVER: "Give up an unreachable or failed sandbox's instance, and wake its last stored snapshot.",
     Action.ENABLE_SNAPSHOTS: "Take checkpoints periodically.",
     Action.DISABLE_SNAPSHOTS: "Take no more periodic checkpoints.",
 }
@@ -100,6 +101,9 @@ class Sandbox(BaseModel):
     volume_mounts: list[MountedVolume]
     forked_from: str | None
     start: Start | None
+    worker: str | None
+    unreachable: bool
+    snapshot_stored: bool
     created_at: datetime
     updated_at: datetime
 
@@ -114,8 +118,8 @@ def _conditions(sandbox: sandboxes.Sandbox) -> list[Condition]:
     return [
         Condition(
             condition_type="ready",
-            status="true" if sandbox.state is State.RUNNING else "false",
-            reason=sandbox.state,
+            status="unknown" if sandbox.is_cut_off else "true" if sandbox.state is State.RUNNING else "false",
+            reason="unreachable" if sandbox.is_cut_off else sandbox.state,
             message=sandbox.failure.message if sandbox.failure else f"the sandbox is {sandbox.state}",
         ),
         Condition(
@@ -169,6 +173,9 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
         ],
         forked_from=spec.forked_from,
         start=show_start(sandbox.started),
+        worker=sandbox.worker_id,
+        unreachable=sandbox.is_cut_off,
+        snapshot_stored=sandbox.stored,
         created_at=sandbox.created_at,
         updated_at=sandbox.updated_at,
     )
@@ -267,7 +274,9 @@ def router(control: Control) -> APIRouter:
         return _show(await control.sandboxes.get(*target(request, sandbox_id)))
 
     def acting(action: Action) -> Callable[..., Awaitable[Accepted]]:
-        case = control.sandboxes.act if action in GOAL else control.updates.switch_checkpoints
+        case = (
+            control.sandboxes.act if action in (*GOAL, Action.RECOVER) else control.updates.switch_checkpoints
+        )
 
         async def act(
             request: Request, sandbox_id: str, key: IdempotencyKey, prefer: Prefer = None
