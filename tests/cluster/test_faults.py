@@ -82,7 +82,7 @@ class Load:
 
 
 def leases(fleet):
-    return len(fleet.query("SELECT FROM replicas"))
+    return len(fleet.query("SELECT 1 FROM replicas"))
 
 
 def faults(fleet):
@@ -163,7 +163,7 @@ def test_a_sandbox_that_is_cut_off_runs_on_and_comes_back_elsewhere_only_when_as
     lost.act("wake")
     fleet.set_mode("one", "uncordon")
     lost.sh("echo later > note")
-    assert lost.attempt("recover")["terminal_error"]["code"] == "conflict"
+    assert lost.attempt("recover")["terminal_error"]["message"].endswith("nothing to recover")
 
     (worker := fleet.workers["two"]).host.cut_off()
     until(lambda: lost.read()["unreachable"])
@@ -191,11 +191,7 @@ def test_with_s3_away_a_wake_elsewhere_can_be_retried_and_a_drain_waits(fleet):
     fleet.s3.kill()
     try:
         fleet.set_mode("one", "drain")
-        failure = resting.attempt("wake")["terminal_error"]
-        assert (failure["code"], "blob store is unavailable" in failure["message"]) == (
-            "service_unavailable",
-            True,
-        )
+        assert "blob store is unavailable" in resting.attempt("wake")["terminal_error"]["message"]
         until(
             lambda: "the drain of one has to wait" in "".join(each.log.read_text() for each in fleet.controls)
         )

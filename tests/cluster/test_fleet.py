@@ -88,8 +88,8 @@ def test_a_quota_holds_against_creates_on_both_replicas_and_they_spread(fleet):
 def test_files_and_a_half_closed_port_pass_the_relay_whole(fleet):
     box, content = sdk(fleet, 1, fleet.api.create()), os.urandom(24 << 20)
     box.files.write("big", content)
-    assert box.files.read_bytes("big") == content
-    box.start(["python3", "-c", COUNT_BYTES]).detach()
+    assert box.files.read("big") == content
+    box.spawn(["python3", "-c", COUNT_BYTES]).detach()
     until(lambda: box.run("grep -q :1B58 /proc/net/tcp").exit_code == 0)
     with fleet.controls[0].spawn("forward", box.id, "0:7000", text=True) as forward:
         try:
@@ -179,7 +179,7 @@ def test_a_create_goes_where_its_pool_is_warm(fleet):
     fleet.controls[1].size_pool("seed", 1).raise_for_status()
     try:
         fleet.controls[0].await_pool(1, worker="two")
-        until(lambda: fleet.query("SELECT FROM workers WHERE load LIKE '%\"ready\":1%'"))
+        until(lambda: fleet.query("SELECT 1 FROM workers WHERE load LIKE '%\"ready\":1%'"))
         fleet.set_mode("one", "uncordon")
         box = fleet.api.create()
         assert (box.start_path, box.read()["worker"]) == ("pool", "two")
@@ -189,11 +189,13 @@ def test_a_create_goes_where_its_pool_is_warm(fleet):
 
 @slow
 def test_a_stream_on_one_replica_ends_with_a_delete_on_the_other(fleet):
-    box = fleet.api.create()
-    process = sdk(fleet, 1, box).start(["sleep", "1000"])
-    box.act("delete")
-    with pytest.raises(SpaceError, match="delet"):
-        process.wait()
+    box, seen = fleet.api.create(), threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(sdk(fleet, 1, box).run, "echo; sleep 1000", on_output=lambda _: seen.set())
+        assert seen.wait(60)
+        box.act("delete")
+        with pytest.raises(SpaceError, match="the sandbox is delet"):
+            running.result(10)
 
 
 @slow

@@ -1,6 +1,7 @@
 """Who can join, who can call a worker, and what a worker is given."""
 
 import json
+import shutil
 import socket
 import ssl
 import time
@@ -43,7 +44,9 @@ def test_a_token_is_good_once_for_a_while_and_for_one_installation(fleet):
     assert "has expired, or is used up" in refusal(worker)
     worker.settings["join_token"] = brief = fleet.token(expires_in="1s")
     until(
-        lambda: not fleet.query(f"SELECT FROM join_tokens WHERE id = '{brief[5:21]}' AND expires_at > {NOW}")
+        lambda: (
+            not fleet.query(f"SELECT 1 FROM join_tokens WHERE id = '{brief[5:21]}' AND expires_at > {NOW}")
+        )
     )
     assert "has expired, or is used up" in refusal(worker)
     name, secret, authority = fleet.token().split(".")
@@ -112,11 +115,9 @@ def test_no_sandbox_and_no_policy_goes_to_a_worker_that_cannot_honour_it(fleet):
         in fleet.api.try_create(resources={"memory_mib": 2048})["terminal_error"]["message"]
     )
     box = fleet.api.create()
-    assert (
-        "lacks the feature packages; suspend it first" in box.patch(network_policy=packages).json()["message"]
-    )
+    assert "lacks the feature packages; suspend it first" in box.try_policy(packages).json()["message"]
     box.act("suspend")
-    fleet.api.finish(box.patch(network_policy=packages))
+    fleet.api.finish(box.try_policy(packages))
     able = fleet.add_worker("able")
     box.act("wake")
     assert box.read()["worker"] == "able"
@@ -125,10 +126,11 @@ def test_no_sandbox_and_no_policy_goes_to_a_worker_that_cannot_honour_it(fleet):
     fleet.await_worker("able", reachable=False)
     assert fleet.operator.delete(f"{WORKERS}/able", params={"force": True}).status_code == 204
     assert box.read()["failure"]["reason"] == "worker_removed"
-    fleet.api.finish(box.patch(network_policy={"egress": {"default_action": "deny"}}))
+    fleet.api.finish(box.try_policy({"egress": {"default_action": "deny"}}))
     box.act("recover")
     assert box.read()["worker"] == "one"
     fleet.workers.pop("able").destroy_instances()
+    shutil.rmtree(able.home.snapshots)  # nobody calls a worker that has been removed
 
 
 def test_a_workers_copies_of_what_is_stored_stay_within_its_budget(fleet):

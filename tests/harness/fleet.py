@@ -169,8 +169,10 @@ class Fleet:
             if worker.process.poll() is None:
                 until(lambda: not worker.running())  # noqa: B023
                 until(lambda: not [*worker.home.snapshots.iterdir(), *worker.home.volumes.glob("*")])  # noqa: B023
-        until(lambda: not self.query(f"SELECT FROM blobs WHERE parcel LIKE 'snapshot/%' OR drop_at < {NOW}"))
-        until(lambda: not self.query("SELECT FROM claims WHERE name LIKE 'sbx%'"))
+        until(
+            lambda: not self.query(f"SELECT 1 FROM blobs WHERE parcel LIKE 'snapshot/%' OR drop_at < {NOW}")
+        )
+        until(lambda: not self.query("SELECT 1 FROM claims WHERE name LIKE 'sbx%'"))
         assert not self.query("SELECT id FROM operations WHERE completed_at IS NULL")
         known = {key for (key,) in self.query("SELECT key FROM blobs")}
         assert set(self.blobs("snapshot")) <= known
