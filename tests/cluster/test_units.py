@@ -1,7 +1,6 @@
 """The units of deploy/systemd, under a real systemd that is the first process of a stand-in machine."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import pytest
 from harness.facts import FACTS
 from harness.kubernetes import eventually
 from harness.kubernetes_machines import Machine, require_cgroup_v1
-from harness.server import CHECKOUT, SPACEBOX
+from harness.server import CHECKOUT
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
@@ -30,6 +29,7 @@ BOOT = [
     str(SYSTEMD / "systemd"),
     "--unit=multi-user.target",
 ]
+LAUNCHER = '#!/bin/sh\nPYTHONPATH=/opt/src exec /opt/spacebox/bin/python -m spacebox "$@"\n'
 FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/sh\n",
     "etc/group": "root:x:0:\n",
@@ -47,13 +47,14 @@ class Host(Machine):
     def __init__(self, folder):
         root, commands = folder / "root", folder / "commands"
         commands.mkdir()
-        (commands / "spacebox").write_text(f'#!/bin/sh\nexec {shlex.join(SPACEBOX)} "$@"\n')
+        (commands / "spacebox").write_text(LAUNCHER)
         (commands / "spacebox").chmod(0o755)
-        # The checkout may be for its owner's eyes only.
+        # Control's user may be unable to see the checkout where it is, or to read it.
         subprocess.run(["cp", "-r", "--no-preserve=mode", CHECKOUT / "src", folder], check=True)
         shown = {
-            **{path: path for path in ("/usr", sys.base_prefix, sys.prefix)},
-            CHECKOUT / "src": folder / "src",
+            **{path: path for path in ("/usr", sys.base_prefix)},
+            "/opt/spacebox": sys.prefix,
+            "/opt/src": folder / "src",
             "/usr/local/sbin": commands,
             "/var/cache/spacebox": FACTS["cache"],
             # A real one's last act is to unmount and to halt.
@@ -96,6 +97,12 @@ class Host(Machine):
             return self.try_run(*argv).returncode == 0
 
         eventually(attempt)
+
+    def await_worker(self):
+        self.once_up("fleet", "ls")
+        eventually(
+            lambda: any(each["reachable"] for each in json.loads(self.spacebox("fleet", "ls", "--json")))
+        )
 
     def state(self):
         (box,) = json.loads(self.spacebox("ls", "--json"))
@@ -145,3 +152,34 @@ def test_a_restart_leaves_sandboxes_running_and_a_shutdown_suspends_them(systemd
         assert systemd.state() == "suspended"
         systemd.spacebox("wake", "box")
         assert systemd.is_counting(pid)
+
+
+def test_control_and_a_worker_restart_apart_and_a_shutdown_suspends(systemd):
+    systemd.home = "/var/lib/spacebox-control"
+    systemd.add("etc/spacebox/control.env", "SPACE_BLOB_URL=file:///var/lib/spacebox-control/blobs\n")
+    systemd.power_on()
+    systemd.run("systemctl", "enable", "--now", "spacebox-control")
+    systemd.once_up("fleet", "ls")
+    status = systemd.run("cat", f"/proc/{systemd.pid_of('spacebox-control')}/status")
+    assert "Uid:\t0\t" not in status and "CapBnd:\t0000000000000000" in status
+    joining = (
+        f"SPACE_CONTROL_URL=http://127.0.0.1:8080\nSPACE_JOIN_TOKEN={systemd.spacebox('fleet', 'token')}\n"
+    )
+    systemd.add("etc/spacebox/host.env", joining)
+    systemd.run("systemctl", "enable", "--now", "spacebox-worker")
+    systemd.await_worker()
+    systemd.spacebox("create", "--name", "box")
+    pid = systemd.spacebox("exec", "box", "--", "sh", "-c", COUNTER)
+    cgroups = systemd.sandbox_cgroups()
+
+    for unit in ("spacebox-worker", "spacebox-control"):
+        systemd.run("systemctl", "restart", unit)
+        assert systemd.is_counting(pid)
+    assert systemd.sandbox_cgroups() == cgroups != []
+
+    systemd.shut_down()
+    systemd.power_on()
+    systemd.await_worker()
+    assert systemd.state() == "suspended"
+    systemd.once_up("wake", "box")
+    assert systemd.is_counting(pid)

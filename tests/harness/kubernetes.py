@@ -15,6 +15,7 @@ from pathlib import Path
 
 from harness.facts import FACTS
 from harness.kubernetes_machines import Machine
+from harness.stores import programs
 
 ADDRESS = "10.71.0.1"
 """Of the tests themselves, as pods see them."""
@@ -115,8 +116,7 @@ class Kubernetes:
     def __init__(self, folder):
         self.folder = folder
         self.nodes = {}
-        self._parts = FACTS["kubernetes"]
-        self._programs = Path(self._parts["programs"])
+        self._programs = programs("kubernetes")
         self._tokens = {name: secrets.token_hex(16) for name in _USERS}
         self._stack = ExitStack()
 
@@ -217,7 +217,7 @@ class Kubernetes:
         self._spawn("coredns")
 
     def _boot(self, number, name):
-        root, source = self.folder / name, Path(self._parts["node_root"])
+        root, source = self.folder / name, Path(FACTS["node_root"])
         root.mkdir()
         subprocess.run(["cp", "-a", source / "etc", source / "var", root], check=True)
         files = {
@@ -255,8 +255,8 @@ class Kubernetes:
     def _load_images(self, node):
         eventually(lambda: os.path.exists(f"/proc/{node.pid}/root/run/containerd/containerd.sock"))
         load = ("ctr", "--namespace=k8s.io", "images", "import", "-")
-        node.run(*load, input=_pause_image(Path(self._parts["node_root"])), text=False)
-        with open(self._parts["image"], "rb") as image:
+        node.run(*load, input=_pause_image(Path(FACTS["node_root"])), text=False)
+        with open(FACTS["image"], "rb") as image:
             node.run(*load, stdin=image)
 
     def _start_agents(self, number, node):
@@ -275,7 +275,8 @@ class Kubernetes:
             "--oom-score-adj=0",
         )
 
-    def _client(self, program, arguments, text=None):
+    def _client(self, program, arguments, document):
+        text = json.dumps(document) if isinstance(document, dict) else document
         environment = {"KUBECONFIG": str(self.folder / "admin.json"), "HOME": str(self.folder)}
         argv = [self._programs / program, *map(str, arguments)]
         return subprocess.run(
@@ -283,10 +284,10 @@ class Kubernetes:
         )
 
     def try_kubectl(self, *arguments, document=None):
-        return self._client("kubectl", arguments, document and json.dumps(document))
+        return self._client("kubectl", arguments, document)
 
     def try_helm(self, *arguments, document=None):
-        return self._client("helm", arguments, document and json.dumps(document))
+        return self._client("helm", arguments, document)
 
     def kubectl(self, *arguments, document=None):
         result = self.try_kubectl(*arguments, document=document)

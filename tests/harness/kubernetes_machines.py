@@ -12,10 +12,12 @@ import pytest
 from harness.facts import FACTS
 from harness.waiting import until
 from spacebox.host.mounts import mounts
+from spacebox.host.packages import SYSTEM_PATH
 from spacebox.wire import codec
 from spacebox.worker.cgroups import Cgroup
 
 _NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
+_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": "/root", "LC_ALL": "C.UTF-8"}
 # No namespace holds these back.
 _DROPPED = "--bounding-set=-sys_boot,-sys_module,-sys_rawio,-sys_time"
 
@@ -34,6 +36,8 @@ done
 mount -t tmpfs -o mode=755 run run
 mount -t tmpfs -o mode=755 dev dev
 for name in null zero full random urandom tty; do cp -a /dev/$name dev; done
+mknod dev/loop-control c 10 237
+for number in $(seq 0 63); do mknod dev/loop$number b 7 $number; done
 mkdir dev/pts dev/shm
 mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
@@ -120,7 +124,9 @@ class Machine:
     def _start(self, argv, log, **options):
         with log.open("a") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-            self._started.append(subprocess.Popen(self.cgroup.enter(argv), **streams, **options))
+            self._started.append(
+                subprocess.Popen(self.cgroup.enter(argv), env=_ENVIRONMENT, **streams, **options)
+            )
         return self._started[-1]
 
     def _inside(self, argv):
@@ -130,7 +136,7 @@ class Machine:
         return self._start(self._inside(argv), self.root.with_name(f"{self.name}-{Path(argv[0]).name}.log"))
 
     def try_run(self, *argv, **options):
-        options = {"text": True, "timeout": 170} | options
+        options = {"env": _ENVIRONMENT, "text": True, "timeout": 170} | options
         options = options if "input" in options else {"stdin": subprocess.DEVNULL} | options
         return subprocess.run(self.cgroup.enter(self._inside(argv)), capture_output=True, **options)
 

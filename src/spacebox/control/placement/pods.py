@@ -1,6 +1,8 @@
 """The reservations' pods, and the Secret with the workers' token, on Kubernetes' API."""
 
+import asyncio
 import json
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
@@ -137,3 +139,14 @@ async def connect(settings: Settings) -> AsyncIterator[Pods]:
         yield Pods(settings, client)
     finally:
         await client.close()
+
+
+async def _remove_all(name: str) -> None:
+    async with connect(Settings(kubernetes_name=name)) as cluster:
+        await cluster.read_all()
+        for each in list(cluster.known):
+            await cluster.remove(each)
+
+
+if __name__ == "__main__":  # the chart's job, after an uninstall
+    asyncio.run(_remove_all(sys.argv[1]))
