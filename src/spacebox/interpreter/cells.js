@@ -1,6 +1,7 @@
 // Runs the cells that node_kernel.py sends, as a REPL does: with top-level await, and the last value as result.
 "use strict";
 const { createRequire } = require("node:module");
+const fs = require("node:fs");
 const inspector = require("node:inspector");
 const net = require("node:net");
 const path = require("node:path");
@@ -24,7 +25,22 @@ const assign = (variables) => {
     else process.env[name] = value;
   }
 };
+// V8's generator cannot be seeded again, and `crypto` has a state that is copied too.
+function reseed() {
+  const words = new Uint32Array(2048);
+  let used = words.length;
+  Math.random = function random() {
+    if (used === words.length) {
+      const source = fs.openSync("/dev/urandom");
+      fs.readSync(source, words);
+      fs.closeSync(source);
+      used = 0;
+    }
+    return ((words[used++] >>> 5) * 2 ** 26 + (words[used++] >>> 6)) / 2 ** 53;
+  };
+}
 const own = {
+  reseed,
   assign: (text) => assign(JSON.parse(text)),
   lend(text) {
     lent = Object.fromEntries(Object.keys(JSON.parse(text)).map((name) => [name, process.env[name] ?? null]));

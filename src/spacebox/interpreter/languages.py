@@ -40,15 +40,20 @@ def _in_hex(text: str) -> str:
     return "".join(f"\\x{byte:02x}" for byte in text.encode(errors="replace"))
 
 
+def _shell_names(variables: Variables) -> list[str]:
+    return [name for name in variables if name.isascii() and name.isidentifier()]
+
+
 def _bash(variables: Variables) -> str:
-    """A terminal takes lines of 4096 bytes."""
-    lines = []
-    for name, value in variables.items():
-        if name.isascii() and name.isidentifier():
-            pieces = ((value or "")[start : start + 200] for start in range(0, len(value or ""), 200))
-            lines += [f"unset {name}"] if value is None else [f"export {name}="]
-            lines += [f"{name}+=$'{_in_hex(piece)}'" for piece in pieces]
-    return "\n".join(lines)
+    return "\n".join(
+        f"unset {name}" if (value := variables[name]) is None else f"export {name}=$'{_in_hex(value)}'"
+        for name in _shell_names(variables)
+    )
+
+
+def _lend_to_bash(variables: Variables) -> str:
+    names = " ".join(_shell_names(variables))
+    return f'__spacebox_lent="unset {names}; $(declare -p {names} 2>/dev/null || true)"\n{_bash(variables)}'
 
 
 def _r(variables: Variables) -> str:
@@ -81,6 +86,7 @@ def _node(dialect: str) -> Language:
         "/usr/bin/node",
         *calls,
         "__spacebox.takeBack()",
+        "__spacebox.reseed()",
     )
 
 
@@ -98,10 +104,12 @@ LANGUAGES = {
     "javascript": _node("javascript"),
     "typescript": _node("typescript"),
     "bash": Language(
-        (sys.executable, "-m", "bash_kernel", "-f", "{connection_file}"),
+        _own("shell_kernel"),
         "/bin/bash",
         _bash,
-        reseed="RANDOM=$SRANDOM",
+        _lend_to_bash,
+        'eval "$__spacebox_lent"; unset __spacebox_lent',
+        "RANDOM=$SRANDOM",
     ),
     "r": Language(
         ("R", "--no-echo", "-e", "IRkernel::main()", "--args", "{connection_file}"),
@@ -117,6 +125,10 @@ LANGUAGES = {
     ),
 }
 _SHORT = {"js": "javascript", "ts": "typescript"}
+
+
+def can_set(language: str, name: str) -> bool:
+    return bool(_shell_names({name: None})) if language == "bash" else bool(name) and "=" not in name
 
 
 def name_of(text: str | None) -> str:

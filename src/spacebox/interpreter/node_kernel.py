@@ -4,11 +4,12 @@ import codecs
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ipykernel.kernelapp import IPKernelApp
 from ipykernel.kernelbase import Kernel
@@ -43,6 +44,11 @@ class NodeKernel(Kernel):
     def _publish(self, kind: str, content: Json) -> None:
         self.send_response(self.iopub_socket, kind, content)
 
+    def _end_as_node_did(self) -> NoReturn:
+        if (code := self._node.wait()) == -signal.SIGKILL:
+            signal.raise_signal(signal.SIGKILL)
+        os._exit(code if code >= 0 else 128 - code)
+
     def _receive(self) -> Json:
         """The outcome, after all that was written before it. An interrupt reaches Node by itself."""
         reply, link = b"", self._link.fileno()
@@ -51,7 +57,7 @@ class NodeKernel(Kernel):
                 ready = select.select([*self._streams, link], [], [], 0 if reply.endswith(b"\n") else None)[0]
                 for fd in ready:
                     if not (data := os.read(fd, 65536)):
-                        os._exit(self._node.wait() % 256)
+                        self._end_as_node_did()
                     if fd == link:
                         reply += data
                     else:

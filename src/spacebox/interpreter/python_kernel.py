@@ -5,6 +5,7 @@ import json
 import os
 import random
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _lent: dict[str, str | None] = {}
@@ -37,10 +38,10 @@ def reseed() -> None:
     sys.modules["numpy"].random.seed()
 
 
-def _as_json(value: object) -> object:
-    """What JSON cannot hold has its text alone."""
+def _as_json(value: object, default: Callable[[Any], object] | None = None) -> object:
+    """What JSON cannot hold has its text alone. A NaN would make Jupyter warn on the user's stderr."""
     try:
-        return json.loads(json.dumps(value, default=_plain))
+        return json.loads(json.dumps(value, default=default or _plain), parse_constant=lambda _: None)
     except (TypeError, ValueError, RecursionError):
         return None
 
@@ -52,11 +53,19 @@ def _plain(value: Any) -> object:
     raise TypeError
 
 
+def _plain_or_text(value: object) -> object:
+    try:
+        return _plain(value)
+    except TypeError:
+        return str(value)
+
+
 def _columns(frame: Any) -> object:
-    rows = json.loads(
-        frame.to_json(orient="values", date_format="iso", double_precision=15, default_handler=str)
-    )
-    return {str(name): [row[number] for row in rows] for number, name in enumerate(frame.columns)}
+    """pandas' own JSON rounds numbers, and fails on bytes."""
+    columns = {
+        str(name): each.astype(object).where(each.notna(), None).tolist() for name, each in frame.items()
+    }
+    return _as_json(columns, _plain_or_text)
 
 
 def _chart(figure: Any) -> object:
@@ -115,6 +124,8 @@ def main() -> None:
     import matplotlib.pyplot  # noqa: F401
     import numpy.random  # noqa: F401
 
+    # IPython's own let the cell run on, and end the kernel under a later one.
+    app.shell.push(dict.fromkeys(("exit", "quit"), sys.exit), interactive=False)
     _add_formats(app.shell)
     _show_saved_pictures()
     app.start()

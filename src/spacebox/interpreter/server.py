@@ -94,6 +94,8 @@ class _Execute(_Handler):
             raise self.refusal(400, "env_vars takes texts with no NUL")
         name = asked["context_id"]
         context = self.context(name) if name else _default(self.language(asked["language"]))
+        if unfit := [each for each in env if not languages.can_set(context.language, each)]:
+            raise self.refusal(400, f"env_vars: {unfit[0]!r:.80} is no variable name in {context.language}")
         self.set_header("Content-Type", "application/x-ndjson")
         self._said = time.monotonic()
         running = asyncio.create_task(context.execute(asked["code"], env, self._tell, lambda: self._left))

@@ -1,7 +1,7 @@
 """On the template `code-interpreter-v1`."""
 
 from common import equal, raises
-from e2b import TimeoutException
+from e2b import SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 
 DRAW = "import random, numpy; random.random(), numpy.random.rand()"
@@ -61,10 +61,46 @@ def languages():
     assert context.id not in [each.id for each in box.list_code_contexts()]
 
 
+def awkward_values():
+    box = Sandbox.create()
+    run = box.run_code("[float('nan'), 1]")
+    equal((run.results[0].json, run.logs.stderr), ([None, 1], []))
+    columns = "{'f': [0.1 + 0.2, None], 't': pd.to_datetime(['2020-01-02', None]), 'b': [b'\\xff', pd.NA]}"
+    equal(
+        box.run_code(f"import pandas as pd; pd.DataFrame({columns})").results[0].data,
+        {"f": [0.1 + 0.2, None], "t": ["2020-01-02T00:00:00", None], "b": ["b'\\xff'", None]},
+    )
+    equal(box.run_code("x = 1; exit(); x = 2").error.name, "SystemExit")
+    equal(box.run_code("import time; time.sleep(1); x").text, "1")
+    for language, name in (("python", "A=B"), ("bash", "a-b")):
+        with raises(SandboxException, name):
+            box.run_code("1", language=language, envs={name: "1"})
+    hog = "const all = []; for (;;) all.push(Buffer.alloc(1e8, 1))"
+    assert "out of memory" in box.run_code(hog, language="js").error.value
+
+
+def bash_scripts():
+    box = Sandbox.create()
+
+    def out(code, **options):
+        return "".join(box.run_code(code, language="bash", **options).logs.stdout)
+
+    equal(out("cat <<E\n\ta!b\nE"), "\ta!b\n")
+    equal(out(f"cat\necho {'x' * 9999} | wc -c"), "10000\n")
+    assert box.run_code("if true; then", language="bash").error
+    equal(out("declare MINE=own; cd /tmp; echo ran"), "ran\n")
+    equal(out("printenv MINE NEW", envs={"MINE": "lent", "NEW": "too"}), "lent\ntoo\n")
+    with raises(TimeoutException):
+        out("sleep 100\nMINE=late", timeout=2)
+    equal(out("echo $MINE ${NEW-unset} $PWD"), "own unset /tmp\n")
+
+
 def forks():
     box = Sandbox.create()
     box.run_code("x = 1")
+    box.run_code("Math.random()", language="js")
     boxes = [box, *box.fork(count=2)]
     equal([each.run_code("x").text for each in boxes], ["1"] * 3)
     drawn = [each.run_code(DRAW).text for each in boxes]
     equal(len({number for text in drawn for number in text.strip("()").split(", ")}), 6)
+    equal(len({each.run_code("Math.random()", language="js").text for each in boxes}), 3)
