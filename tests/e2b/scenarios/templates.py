@@ -49,6 +49,8 @@ def listing():
     Template.build(Template().from_template("seed").run_cmd("true"), "listed")
     assert "listed" in [each.template_id for each in Template.list().next_items()]
     equal(Template.get_info("listed").template_id, "listed")
+    with Sandbox.create("listed") as box:
+        equal(box.get_info().memory_mb, 1024)
     equal(len(Template.list_builds("listed").next_items()), 1)
     equal([Template.delete("listed") for _ in "12"], [True, False])
 

@@ -128,7 +128,8 @@ def router(control: Control) -> APIRouter:
         # A template takes none of a sandbox's disk, so all of that is free.
         disk = body.minFreeDiskMb if (body.minFreeDiskMb or 0) > control.settings.default_disk_mib else None
         resources = Resources(body.cpuCount, body.memoryMB, disk)
-        declared = requests.Declarations(defaults=Defaults(resources))
+        usual = built_ins.resources_of(built_ins.BASE).within(control.settings.largest_size)
+        declared = requests.Declarations(defaults=Defaults(resources.over(usual)))
         draft = requests.Request(
             name, tags, requests.Source(), declared, resources=replace(resources, disk_mib=None)
         )
