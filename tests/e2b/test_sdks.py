@@ -7,7 +7,7 @@ slow = pytest.mark.slow
 
 ON_SEED = [
     *(f"sandboxes.{name}" for name in ("life", "auto_pause", "ports", "commands", "files", "streamed_watch")),
-    *("sandboxes.snapshots", "sandboxes.volumes", "templates.building"),
+    *("sandboxes.snapshots", "sandboxes.volumes", "sandboxes.volume_never_mounted", "templates.building"),
 ]
 ON_WORKBENCH = ["templates.base", "interpreter.python", "interpreter.languages"]
 
@@ -49,7 +49,9 @@ def test_the_older_python_pair_on_the_default_templates(workbench, old_sdk, scen
 
 
 @slow
-@pytest.mark.parametrize("scenario", [*ON_WORKBENCH, "interpreter.forks"])
+@pytest.mark.parametrize(
+    "scenario", [*ON_WORKBENCH, "interpreter.forks", "interpreter.awkward_values", "interpreter.bash_scripts"]
+)
 def test_the_newest_python_pair_on_the_default_templates(workbench, new_sdk, scenario):
     new_sdk(workbench, scenario)
 

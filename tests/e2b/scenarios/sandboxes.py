@@ -214,6 +214,19 @@ def volumes():
     equal((Volume.destroy(volume.volume_id), Volume.list()), (True, []))
 
 
+def volume_never_mounted():
+    volume = Volume.create("alone")
+    equal(volume.list("/"), [])
+    volume.make_dir("/a/b", force=True)
+    volume.write_file("/a/b/c", "one", mode=0o600)
+    equal((volume.read_file("/a/b/c"), volume.get_info("/a/b/c").mode), ("one", 0o600))
+    equal(volume.update_metadata("/a/b/c", uid=5).uid, 5)
+    equal([each.path for each in volume.list("/", depth=3)], ["/a", "/a/b", "/a/b/c"])
+    volume.remove("/a")
+    equal((volume.exists("/a"), Sandbox.list().next_items()), (False, []))
+    assert Volume.destroy(volume.volume_id)
+
+
 def newer_calls():
     box = Sandbox.create("seed")
     equal(box.files.write("state", "kept", metadata={"by": "me"}, gzip=True).metadata, {"by": "me"})
@@ -223,6 +236,10 @@ def newer_calls():
         [f"kept{each.sandbox_id}" for each in forks],
     )
     assert all(each.get_info().end_at < box.get_info().end_at for each in forks)
+
+    out(box, "ln -s /tmp link")
+    link = box.files.get_info("link")
+    equal((link.type.value, link.symlink_target_type.value), ("symlink", "dir"))
 
     named = box.create_snapshot(name="Named")
     equal(Sandbox.create("named").files.get_info("state").metadata, {"by": "me"})

@@ -74,7 +74,7 @@ def show(entry: Entry) -> Json:
         "owner": entry.owner,
         "group": entry.group,
         **({"modifiedTime": times.timestamp(own.modified_at)} if own.modified_at else {}),
-        **({} if target is None else {"symlinkTarget": text(target)}),
+        **({} if target is None else {"symlinkTarget": text(target), "isSymlink": True}),
         **({"metadata": entry.attributes} if entry.attributes else {}),
     }
 
