@@ -5,7 +5,8 @@ from e2b import Sandbox, SandboxException, Secret
 
 
 def reaches(box, url):
-    return box.commands.run(f"curl -ksS -m 20 -o /dev/null {url} && echo yes || true").stdout == "yes\n"
+    """The gateway refuses plain HTTP with a 403."""
+    return box.commands.run(f"curl -fsS -m 20 -o /dev/null {url} && echo yes || true").stdout == "yes\n"
 
 
 def rules(name, address, other):
