@@ -93,6 +93,8 @@ def bash_scripts():
     with raises(TimeoutException):
         out("sleep 100\nMINE=late", timeout=2)
     equal(out("echo $MINE ${NEW-unset} $PWD"), "own unset /tmp\n")
+    equal(box.run_code("exit 3", language="bash").error.value, "3")
+    equal(out("echo $MINE."), ".\n")
 
 
 def forks():
