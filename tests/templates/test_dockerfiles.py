@@ -203,6 +203,14 @@ def test_a_credential_rule_works_in_a_step_and_leaves_nothing_in_its_layer(serve
 
 
 @pytest.mark.slow
+def test_a_step_that_makes_the_trust_store_anew_leaves_the_gateways_ca_out(api):
+    text = "FROM seed\nUSER root\nRUN update-ca-certificates -f && ls /etc/ssl/certs/spacebox.pem"
+    made = build(api, text, network_policy=intercepting("origin.test")).reference
+    look = "grep -c BEGIN /etc/ssl/certs/ca-certificates.crt; find /etc/ssl/certs -xtype l"
+    assert api.create(template=made).sh(look) == api.create().sh(look)
+
+
+@pytest.mark.slow
 def test_a_flood_of_output_is_cut_and_its_end_is_shown(api):
     built = build(api, "FROM seed\nRUN yes | head -c 20M; printf 'the\\0end\\377'; false")
     assert built.error["line"] == 2

@@ -42,6 +42,10 @@ def note_own(path: str) -> None:
     _own[path] = _stamp(path)
 
 
+def disown(path: str) -> None:
+    _own.pop(path, None)
+
+
 def is_own(path: str) -> bool:
     """Whether the agent wrote it, and nobody since."""
     return path in _own and os.path.lexists(path) and _own[path] == _stamp(path)

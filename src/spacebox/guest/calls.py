@@ -164,7 +164,14 @@ class Agent:
     def call_export_layer(self, request: "Json", link: Link) -> "Json":
         from spacebox.guest import differences
 
-        return self._export(link, lambda path: differences.is_no_change(path, self._layers))
+        def left_out(path: str) -> bool:
+            return differences.is_no_change(path, self._layers) or equipment.is_a_link_to_ours(f"/{path}")
+
+        bundles = equipment.withdraw()
+        try:
+            return self._export(link, left_out)
+        finally:
+            equipment.put_back(bundles)
 
     def call_start_apps(self, request: "Json", link: Link) -> "Json":
         from spacebox.guest import apps

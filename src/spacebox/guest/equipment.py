@@ -15,6 +15,9 @@ _OTHER_BUNDLES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", 
 _END = b"-----END CERTIFICATE-----"
 _FILE_BYTES = 4 * 1024 * 1024
 
+_bundles: set[str] = set()
+_authority = [b""]
+
 
 def _read(path: str) -> bytes:
     try:
@@ -48,6 +51,7 @@ def _write(path: str, content: bytes) -> None:
 def _trust(certificates: bytes, bundle: str) -> None:
     blocks = [part.strip() + b"\n" + _END + b"\n" for part in certificates.split(_END)[:-1]]
     present = {path: _read(path) for path in dict.fromkeys(map(os.path.realpath, (bundle, *_OTHER_BUNDLES)))}
+    _bundles.update(present)
     base = next(filter(None, present.values()), b"")
     for number, (path, content) in enumerate(present.items()):
         if content or not number:
@@ -58,9 +62,31 @@ def _trust(certificates: bytes, bundle: str) -> None:
 
 def install(equipment: "Json") -> None:
     try:
+        _authority[0] = equipment.get("authority", "").encode() or _authority[0]
         if equipment["certificates"]:
             _trust(equipment["certificates"].encode(), equipment["bundle"])
         for path, text in equipment["files"].items():
             _write(path, text.encode())
     except OSError:
         return
+
+
+def is_a_link_to_ours(path: str) -> bool:
+    """As update-ca-certificates makes them."""
+    return path.startswith("/etc/ssl/certs/") and os.path.realpath(path) == _ANCHORS and boot.is_own(_ANCHORS)
+
+
+def withdraw() -> dict[str, bytes]:
+    """Takes the gateway's CA out of the bundles that a command has made anew. Returns those as they were."""
+    before = {path: _read(path) for path in _bundles if not boot.is_own(path)}
+    changed = {
+        path: content for path, content in before.items() if _authority[0] and _authority[0] in content
+    }
+    put_back({path: content.replace(_authority[0], b"") for path, content in changed.items()})
+    return changed
+
+
+def put_back(bundles: dict[str, bytes]) -> None:
+    for path, content in bundles.items():
+        _write(path, content)
+        boot.disown(path)

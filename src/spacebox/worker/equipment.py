@@ -23,6 +23,8 @@ class Equipment:
     bundle: str = _BUNDLE
     files: dict[str, str] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    authority: str = ""
+    """The one among the certificates that no layer may keep."""
 
     @classmethod
     def of(cls, policy: Policy, authority: str, packages: PackageSources) -> "Equipment":
@@ -33,7 +35,7 @@ class Equipment:
         files = {
             path: text for path, text in ((_PIP_CONF, packages.pip_conf), (_NPMRC, packages.npmrc)) if text
         }
-        return cls(certificates, _BUNDLE, files, env)
+        return cls(certificates, _BUNDLE, files, env, authority)
 
     @property
     def digest(self) -> str:
