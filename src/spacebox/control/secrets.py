@@ -54,7 +54,9 @@ class Secrets:
                 return self._get(db, org_id, made)
             known = self._grants.references(db, org_id)
             if any(each.name == name for each in known.values()):
-                raise SpaceError(Code.CONFLICT, f"there is a secret {excerpt(name)} already; PUT rotates it")
+                raise SpaceError(
+                    Code.CONFLICT, f"there is a secret {excerpt(name)} already; update it instead"
+                )
             if len(known) >= limits.SECRETS_PER_ORGANIZATION:
                 raise unmet(f"an organization may have {limits.SECRETS_PER_ORGANIZATION} secrets")
             reference = Reference(ids.mint(), org_id, name, Provider.LOCAL, now, now, metadata=metadata or {})

@@ -29,7 +29,7 @@ find usr/local -type d -exec chmod 777 {} +
 """
 
 _WHEELS = (
-    *("ipykernel", "jupyter-client", "tornado", "bash-kernel", "e2b-charts"),
+    *("ipykernel", "jupyter-client", "tornado", "nbformat", "bash-kernel", "e2b-charts"),
     *("numpy", "pandas", "pillow", "scipy", "scikit-learn", "scikit-image", "seaborn"),
     "matplotlib<3.11",  # which has dropped arguments that code written for E2B's template uses
     *("plotly", "bokeh", "sympy", "opencv-python-headless", "nltk", "openpyxl", "requests", "beautifulsoup4"),

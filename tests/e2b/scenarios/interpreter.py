@@ -22,6 +22,7 @@ def python():
     equal(box.run_code("import pandas; pandas.DataFrame({'a': [1, 2]})").results[0].data, {"a": [1, 2]})
     (chart,) = box.run_code("import matplotlib.pyplot as plt; plt.bar(['a'], [2]); plt.show()").results
     equal((chart.chart.type.value, chart.png[:4]), ("bar", "iVBO"))
+    equal(box.run_code("import plotly.express as px; px.bar(x=['a'], y=[2]).show()").error, None)
 
     with raises(TimeoutException):
         box.run_code("while True: pass", timeout=2)
