@@ -64,7 +64,7 @@ def bench(
 ) -> None:
     """Time sandboxes, egress and transfers through the public API, beside baselines.
 
-    On two cores it can take an hour, half of it for the throughput.
+    On two cores it takes half an hour or more, a third of it for the throughput.
     """
     settings = fit_settings()
     with tempfile.TemporaryDirectory(prefix="spacebox-") as folder:
