@@ -47,7 +47,7 @@ def read_policy_file(path: str) -> Policy:
     if isinstance(document, dict) and "network_policy" in document and "egress" not in document:
         raise invalid(f"{path} must hold the policy itself: leave out the network_policy around it")
     for key in document if isinstance(document, dict) else ():
-        if key not in (*documents.POLICY_KEYS, "allow", "deny"):  # those two are refused below
+        if key not in (*documents.POLICY_KEYS, *documents.INNER_KEYS):  # the latter are refused below
             nearest = difflib.get_close_matches(key.lower(), documents.POLICY_KEYS, n=1)
             hint = f"; did you mean {nearest[0]}?" if nearest else ""
             say(f"{path}: {excerpt(key)} is not part of a policy and is ignored{hint}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection
 
 from spacebox.control.passwords import Passwords
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import ApiKey, Caller, Organization, Role, Surface, User, new_token, token_hash
 from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found, unmet
 from spacebox.model.quotas import Quotas, Usage
@@ -148,6 +148,7 @@ class Administration:
             if accounts.user_by_email(db, email):
                 raise SpaceError(Code.CONFLICT, f"the email {excerpt(email)} is taken")
             accounts.add_user(db, user)
+            occasions.note(user_id=user.id, email=email)
 
         await self._db.write(record)
         return user
@@ -158,7 +159,7 @@ class Administration:
         hashed = await self._hash(caller, org_id, password)
 
         def record(db: Connection) -> User:
-            _changeable(db, caller, org_id, user_id)
+            occasions.note(email=_changeable(db, caller, org_id, user_id).email, new_password=bool(hashed))
             if role:
                 accounts.set_role(db, user_id, role)
             if hashed:
@@ -203,6 +204,7 @@ class Administration:
                 now,
             )
             accounts.add_key(db, key)
+            occasions.note(api_key_id=key.id, acts_as=key.user_email)
             return key
 
         return await self._db.write(record), secret
@@ -216,5 +218,6 @@ class Administration:
             if key.operator:
                 _require_operator(caller)
             accounts.revoke_key(db, key_id, times.now())
+            occasions.note(name=key.name)
 
         await self._db.write(record)

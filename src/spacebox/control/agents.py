@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
-from spacebox.control import changes
+from spacebox.control import changes, tracing
 from spacebox.control.fleet import Fleet
 from spacebox.control.peers import News, Peers, Question
 from spacebox.control.worker_link import WorkerAway
@@ -309,7 +309,7 @@ class Agents:
     async def calling(
         self, sandbox: Sandbox, name: str, /, **arguments: object
     ) -> AsyncIterator[AgentConnection]:
-        with self._calls.take(sandbox.id):
+        with self._calls.take(sandbox.id), tracing.step(f"guest {name}"):
             async with self.connect(sandbox) as connection:
                 self._working[sandbox.id] += 1
                 try:

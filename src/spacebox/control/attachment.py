@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from spacebox.control import changes
+from spacebox.control import changes, tracing
 from spacebox.control.activity import Activity
 from spacebox.control.agents import (
     SILENCE_SECONDS,
@@ -94,7 +94,10 @@ class Attachment:
         with self._activity.starting(sandbox.id):
             first = self.session.started_at is None and await self._db.write(self._record_start, sandbox.id)
             spec = self.session.command
-            await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
+            with tracing.step("guest start" if first else "guest attach") as span:
+                env = {"TRACEPARENT": span.header, **spec.env} if span else spec.env
+                start = replace(spec, stdin=spec.stdin and interactive, env=env)
+                await self._attach(connection, start if first else None)
 
     def _record_start(self, db: Connection) -> bool:
         """True for the one caller that may start the command."""
@@ -250,5 +253,6 @@ class Attachment:
     def _record_end(self, db: Connection) -> None:
         if sandbox := sandboxes.lock(db, self.sandbox.id):
             note_use(db, sandbox, Source.COMMAND)
-        if self._exit and self._exit != self.session.exit:
-            sessions.update(db, self.session, exit=self._exit, updated_at=times.now())
+        exit = self._exit
+        if exit and exit != self.session.exit and not sessions.mark_ended(db, self.session, exit):
+            sessions.update(db, self.session, exit=exit, updated_at=times.now())  # as after a rollback

@@ -8,7 +8,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from spacebox.control import changes, inventories, queueing, shipping, transitions
+from spacebox.control import changes, inventories, queueing, shipping, tracing, transitions
 from spacebox.control.agents import Agents
 from spacebox.control.builds.pulls import Pulls
 from spacebox.control.fleet import Fleet
@@ -20,7 +20,7 @@ from spacebox.control.shipping import Shipping
 from spacebox.control.steps import Steps
 from spacebox.control.transitions import Claim, MustPull, MustQueue, Turn
 from spacebox.control.worker_link import WorkerAway
-from spacebox.model import states
+from spacebox.model import occasions, states
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Operation
 from spacebox.model.sandboxes import Sandbox
@@ -83,7 +83,7 @@ class Controller:
         self._kicked.add(sandbox_id)
         if self._tasks and self.is_open and sandbox_id not in self._busy:
             self._busy.add(sandbox_id)
-            self._tasks.create_task(self._attend(sandbox_id))
+            self._tasks.create_task(self._attend(sandbox_id), context=occasions.apart(sandbox_id))
 
     def doubt(self, sandbox_ids: Iterable[str]) -> None:
         """Store and worker may differ on them."""
@@ -270,6 +270,14 @@ class Controller:
         return sandbox, await self._fleet.link(sandbox.worker_id).ask(inspect, wire.Holdings)
 
     async def _carry_out(self, operation: Operation, sandbox: Sandbox, place: Place | None = None) -> None:
+        occasion = occasions.Occasion(operation.arguments.request_id, operation.id, sandbox.id)
+        with (
+            occasions.during(occasion),
+            tracing.leading(f"{operation.action} sandbox", "INTERNAL", operation.arguments.trace),
+        ):
+            await self._see_through(operation, sandbox, place)
+
+    async def _see_through(self, operation: Operation, sandbox: Sandbox, place: Place | None) -> None:
         try:
             await self._take_step(operation, sandbox, place)
         except StoreAway:
@@ -279,7 +287,6 @@ class Controller:
             await self._db.write(partial(transitions.requeue, operation=operation, error=error), sandbox.id)
             raise
         except SpaceError as error:
-            log.info("%s of %s failed: %s", operation.action, sandbox.id, error.message)
             _, holdings = await self._holdings(sandbox.id)
             fail = partial(transitions.fail, operation=operation, error=error, holdings=holdings)
             await self._db.write(fail, sandbox.id)

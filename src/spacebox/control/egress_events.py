@@ -11,12 +11,13 @@ from sqlalchemy import Connection
 from spacebox.control import changes
 from spacebox.control.peers import Peers, Question
 from spacebox.control.worker_link import WorkerLink
-from spacebox.model import limits
+from spacebox.model import limits, times
+from spacebox.model.approvals import LAPSED, Approval, ApprovalState
 from spacebox.model.egress.events import Reason, Recorded
 from spacebox.model.errors import SpaceError, not_found
 from spacebox.model.fleet import LOCAL
 from spacebox.model.pages import Page
-from spacebox.store import egress_logs, sandboxes
+from spacebox.store import approvals, egress_logs, sandboxes
 from spacebox.store.database import Database
 from spacebox.store.egress_logs import Log
 from spacebox.wire import codec
@@ -36,9 +37,28 @@ def _topic(sandbox_id: str) -> str:
     return f"egress of {sandbox_id}"
 
 
-def _store(db: Connection, batch: wire.Batch) -> None:
+def _store_questions(db: Connection, worker_id: str, sandbox_id: str, entries: wire.Entries) -> None:
+    """A worker speaks only for its own sandboxes."""
+    sandbox = sandboxes.get(db, sandbox_id)
+    if sandbox and sandbox.worker_id == worker_id:
+        for question in entries.questions:
+            if approvals.get(db, question.id) is None:
+                approvals.add(db, Approval(org_id=sandbox.org_id, sandbox_id=sandbox_id, **vars(question)))
+    for name, state in entries.lapsed.items():
+        found = approvals.lock(db, name)
+        if (
+            found
+            and (found.sandbox_id, found.state) == (sandbox_id, ApprovalState.PENDING)
+            and state in LAPSED
+        ):
+            approvals.end(db, found, state, times.now())
+
+
+def _store(db: Connection, worker_id: str, batch: wire.Batch) -> None:
     for sandbox_id, entries in batch.sandboxes.items():
         egress_logs.append(db, sandbox_id, batch.id, entries.events, entries.dropped)
+        if entries.questions or entries.lapsed:
+            _store_questions(db, worker_id, sandbox_id, entries)
 
 
 def _owned(db: Connection, org_id: str, sandbox_id: str) -> Log:
@@ -64,7 +84,9 @@ class _Source:
             reply = await self._worker.ask_gateway(wire.Report(self._stored), _CALL_SECONDS)
             batch = codec.decode(wire.Batch, reply)
             if batch.sandboxes:
-                await self._db.write(partial(_store, batch=batch), f"egress of {self._worker.id}")
+                await self._db.write(
+                    partial(_store, worker_id=self._worker.id, batch=batch), f"egress of {self._worker.id}"
+                )
                 self._stored = batch.id
                 self._changes.announce(*map(_topic, batch.sandboxes))
             return batch.more
@@ -132,12 +154,11 @@ class EgressEvents:
 
     async def page(
         self, org_id: str, sandbox_id: str, allowed: bool | None, after: int, limit: int
-    ) -> tuple[Page[Recorded], int]:
-        """With the number of events that have been dropped."""
+    ) -> tuple[Page[Recorded], Log]:
         await self.check(org_id, sandbox_id)
         await self._catch_up(sandbox_id)
         found, events = await self._read(org_id, sandbox_id, allowed, after, limit + 1)
-        return Page.cut(events, limit), found.dropped
+        return Page.cut(events, limit), found
 
     async def last_denial(self, org_id: str, name: str, worker_id: str | None) -> str:
         """As a sentence to put after a failure; or empty."""

@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 from spacebox.control.activity import Activity
 from spacebox.control.agents import AgentLost, Agents
 from spacebox.control.controller import Controller
-from spacebox.model import schedule, times
+from spacebox.model import occasions, schedule, times
+from spacebox.model.audit import Actor, ActorKind
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import Source
 from spacebox.model.operations import Arguments
@@ -65,7 +66,8 @@ def _act(
         due = None
     if due:
         arguments = Arguments(retention=Retention.PERIODIC, urgent=due.action is Action.DELETE)
-        operations.add(db, sandbox.org_id, due.action, sandbox_id, due.reason, now, arguments)
+        queued = operations.add(db, sandbox.org_id, due.action, sandbox_id, due.reason, now, arguments)
+        occasions.do(f"{due.action}Sandbox", reason=due.reason, operation_id=queued.id)
         # So that an action which fails is tried again only after a while.
         if due.idle_seconds:
             clocks = replace(clocks, retry_at=now + timedelta(seconds=min(due.idle_seconds, _RETRY_SECONDS)))
@@ -112,6 +114,8 @@ class Timekeeper:
         return found
 
     async def _look_into(self, sandbox: Sandbox) -> None:
+        occasion = occasions.current()
+        occasion.org_id, occasion.actor = sandbox.org_id, Actor(ActorKind.SYSTEM)
         try:
             due = schedule.gravest(sandbox.upcoming, times.now())
             if due and sandbox.is_cut_off and (due.idle_seconds or due.action is not Action.DELETE):
@@ -154,17 +158,17 @@ class Timekeeper:
                     ):
                         if sandbox.id not in self._looking:
                             self._looking.add(sandbox.id)
-                            tasks.create_task(self._look_into(sandbox))
+                            tasks.create_task(self._look_into(sandbox), context=occasions.apart(sandbox.id))
                 except SpaceError as error:
                     log.warning("idle policies have to wait: %s", error.message)
                     seconds = _LONGEST_SLEEP
                 await asyncio.sleep(seconds)
 
 
-async def expire_rows(db: Database) -> None:
+async def expire_rows(db: Database, audit_days: int) -> None:
     while True:
         try:
-            while await db.write(partial(expiry.sweep, now=times.now()), "old rows"):
+            while await db.write(partial(expiry.sweep, now=times.now(), audit_days=audit_days), "old rows"):
                 pass
         except SpaceError as error:
             log.warning("old rows have to wait: %s", error.message)

@@ -3,7 +3,8 @@
 import hmac
 import secrets
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from cryptography.exceptions import InvalidSignature
@@ -15,16 +16,18 @@ from spacebox.control.authority import FleetAuthority
 from spacebox.control.fleet import Fleet
 from spacebox.host import values
 from spacebox.host.settings import Settings
-from spacebox.model import fleet, limits, times
+from spacebox.model import fleet, limits, occasions, times
 from spacebox.model.accounts import Caller
+from spacebox.model.audit import Actor, ActorKind
 from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found, unmet
-from spacebox.model.fleet import Mode, Worker
+from spacebox.model.fleet import LOCAL, Load, Mode, Worker
 from spacebox.model.parcels import Kind
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Failure, State
 from spacebox.store import blobs, operations, sandboxes, snapshots, volumes, workers
 from spacebox.store.database import Database
 from spacebox.wire.joining import Admission, Application
+from spacebox.wire.worker import Gauge
 
 _SKEW_SECONDS = 600
 _REMOVED = Failure("worker_removed", "its worker has been removed from the fleet")
@@ -136,6 +139,8 @@ class Membership:
             proof = self._authority.token(application.token_id or "").proof(statement.signed)
             if not hmac.compare_digest(proof.encode(), (application.proof or "").encode()):
                 raise forbidden("this worker is not in the fleet, and has no join token of this installation")
+            occasions.current().actor = Actor(ActorKind.TOKEN, credential_id=application.token_id)
+            occasions.do("joinWorker", name=statement.name, address=statement.address)
             await self._db.write(lambda db: self._enroll(db, application))
             await self._fleet.changed()
         elif known.address != statement.address:
@@ -149,6 +154,10 @@ class Membership:
             counts = sandboxes.count_by_worker(db)
             return [_standing(db, each, counts) for each in workers.everyone(db)]
 
+        if self._fleet.is_local and (own := self._fleet.workers.get(LOCAL)):  # nothing else asks for its load
+            with suppress(SpaceError):
+                own = replace(own, load=await self._fleet.link(LOCAL).ask(Gauge(), Load))
+            return [await self._db.read(lambda db: _standing(db, own, sandboxes.count_by_worker(db)))]
         return await self._db.read(read)
 
     async def get(self, caller: Caller, name: str) -> Standing:

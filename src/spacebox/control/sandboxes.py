@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import changes
 from spacebox.control.controller import Controller
-from spacebox.model import fleet, limits, states, times
+from spacebox.model import fleet, limits, occasions, states, times
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import Code, SpaceError, not_found
 from spacebox.model.idle import Source
@@ -80,10 +80,11 @@ class Sandboxes:
 
         def accept(db: Connection) -> Operation:
             now = times.now()
-            if (made := idempotency.replayed(db, key, now)) and (operation := operations.get(db, made)):
-                return operation
-            operation = record(db, now)
-            idempotency.remember(db, key, operation.id, now)
+            if not ((made := idempotency.replayed(db, key, now)) and (operation := operations.get(db, made))):
+                operation = record(db, now)
+                idempotency.remember(db, key, operation.id, now)
+            occasions.current().sandbox_id = operation.sandbox_id
+            occasions.note(operation_id=operation.id)
             return operation
 
         operation = await self._db.write(accept, None if alone else key.id)

@@ -9,7 +9,7 @@ from spacebox.control.controller import Controller
 from spacebox.control.grants import Grants
 from spacebox.control.keys import Sealer
 from spacebox.control.operations import Operations
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.egress.credentials import Provider, Reference, check_name, check_value
 from spacebox.model.egress.policy import HeaderBinding
 from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
@@ -37,6 +37,7 @@ class Secrets:
             raise not_found("the credential reference")
         if to_change and reference.provider is Provider.HOST:
             raise unmet(f"the secret {excerpt(reference.name)} is declared in the operator's config.toml")
+        occasions.note(name=reference.name)
         return reference
 
     async def create(

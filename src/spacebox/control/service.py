@@ -6,11 +6,13 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from spacebox.control import housekeeping
+from spacebox.control import housekeeping, meters
 from spacebox.control.activity import Activity
 from spacebox.control.administration import Administration
 from spacebox.control.agents import Agents
+from spacebox.control.approvals import Approvals
 from spacebox.control.attendants import Attendants
+from spacebox.control.audit import Audit
 from spacebox.control.authority import FleetAuthority
 from spacebox.control.builds.builder import Builder
 from spacebox.control.builds.cases import Builds
@@ -24,10 +26,12 @@ from spacebox.control.built_ins import BuiltIns
 from spacebox.control.changes import Changes
 from spacebox.control.commands import Commands
 from spacebox.control.controller import Controller
+from spacebox.control.couriers import Couriers
 from spacebox.control.creation import Creation
 from spacebox.control.cursors import Cursors
 from spacebox.control.derived_tokens import DerivedTokens
 from spacebox.control.egress_events import EgressEvents
+from spacebox.control.exits import Exits
 from spacebox.control.files import Files
 from spacebox.control.fleet import Fleet
 from spacebox.control.following import Following
@@ -37,6 +41,7 @@ from spacebox.control.installation import Parts
 from spacebox.control.keys import Sealer
 from spacebox.control.membership import Membership
 from spacebox.control.operations import Operations
+from spacebox.control.overview import Overview
 from spacebox.control.passwords import Passwords
 from spacebox.control.peers import News
 from spacebox.control.placement.direct import Direct
@@ -47,6 +52,7 @@ from spacebox.control.ports import Ports
 from spacebox.control.processes import Processes
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.control.scoped_tokens import ScopedTokens
+from spacebox.control.scrapes import Scrapes
 from spacebox.control.secrets import Secrets
 from spacebox.control.sessions import Sessions
 from spacebox.control.shipping import Shipping
@@ -57,6 +63,7 @@ from spacebox.control.templates import Templates
 from spacebox.control.updates import Updates
 from spacebox.control.volumes import Volumes
 from spacebox.control.watches import Watches
+from spacebox.control.webhooks import Webhooks
 from spacebox.host.settings import Settings
 from spacebox.model import times
 from spacebox.model.accounts import Caller
@@ -68,6 +75,8 @@ from spacebox.model.shapes import RuntimeName
 class Control:
     def __init__(self, settings: Settings, parts: Parts) -> None:
         self._db, self._peers, master_key = db, peers, _ = parts.db, parts.peers, parts.master_key
+        db.audits = bool(settings.audit_days)
+        db.hearers.append(meters.hear)
         self._changes = feed = Changes(partial(peers.tell, News.CHANGED))
         peers.on(News.CHANGED, feed.wake)
         peers.on(News.GAP, feed.wake_all)
@@ -123,6 +132,12 @@ class Control:
         self.watches = Watches(sandboxes, self.sessions, agents, activity, feed)
         self.files = Files(sandboxes, agents, activity)
         self.ports = Ports(db, sandboxes, agents, activity, feed, master_key)
+        self.audit = Audit(db)
+        self.approvals = Approvals(db, fleet, controller, self.operations)
+        self.webhooks = Webhooks(db, sealer)
+        self.overview = Overview(db, fleet)
+        self.scrapes = Scrapes(db, fleet)
+        self._couriers = Couriers(db, fleet, sealer)
 
     def _adapter(self, settings: Settings) -> Adapter:
         if settings.placement == "direct":
@@ -180,9 +195,10 @@ class Control:
                     timekeeper,
                 ),
                 *(self._builder, self._collector, self.pools, self.built_ins, self.attendants, self.sessions),
+                *(self.approvals, self._couriers, Exits(self._db, self._agents, self._peers)),
             ):
                 tasks.create_task(part.run())
-            tasks.create_task(housekeeping.expire_rows(self._db))
+            tasks.create_task(housekeeping.expire_rows(self._db, self.settings.audit_days))
 
     def end_streams(self) -> None:
         self._changes.close()

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import accumulate
 
 from sqlalchemy import Connection
 
@@ -15,7 +16,7 @@ from spacebox.control.controller import Controller
 from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.peers import News, Peers, Question
 from spacebox.control.sandboxes import admit_use, owned
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import ATTACHMENT_PREFIX, Caller, Role, new_token, token_hash
 from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import Code, SpaceError, not_found
@@ -27,6 +28,7 @@ from spacebox.model.sessions import ABILITIES, PREFIXES, Kind, PortSpec, Session
 from spacebox.model.states import State
 from spacebox.store import idempotency, sandboxes, sessions
 from spacebox.store.database import Database
+from spacebox.wire import codec
 
 # A client that drops its stream and reconnects may be quicker than the news of the drop.
 _HANDOVER_SECONDS = 2.0
@@ -142,6 +144,7 @@ class Sessions:
                 scoped_by=caller.token_hash if caller.scope else None,
             )
             sessions.add(db, session)
+            occasions.note(session_id=session.id)
             idempotency.remember(db, key, session.id, now)
             return Issued(session, token, sandbox if sandbox.state is State.RUNNING else None), kick
 
@@ -152,6 +155,9 @@ class Sessions:
 
     async def create_for(self, sandbox: Sandbox, kind: Kind, spec: Spec) -> Issued:
         """For the holder of a token that was derived for that sandbox."""
+        occasions.by_token_of(sandbox.org_id, sandbox.id)
+        if isinstance(spec, CommandSpec):
+            occasions.do("createCommand", command=spec.argv, cwd=spec.cwd, user=spec.user)
         holder = Caller(sandbox.org_id, "", Role.MEMBER, False, "", by_login=False)
         return await self.create(holder, new_token(), sandbox.id, kind, spec)
 
@@ -177,7 +183,9 @@ class Sessions:
             owned(sandboxes.get(db, sandbox_id), caller.org_id)
             return sessions.newest_first(db, sandbox_id, kinds, before, times.now(), limit + 1)
 
-        return Page.cut(await self._db.read(read), limit)
+        found = await self._db.read(read)
+        sizes = accumulate(len(codec.encode(each.spec)) for each in found[:limit])
+        return Page.cut(found, max(1, sum(size <= limits.PAGE_BYTES for size in sizes)))
 
     async def revoke(self, caller: Caller, sandbox_id: str, session_id: str) -> Session:
         def record(db: Connection) -> Session:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from spacebox.control import checkpoints, transitions
+from spacebox.control import checkpoints, meters, transitions
 from spacebox.control.activity import Activity
 from spacebox.control.agents import Agents
 from spacebox.control.fleet import Fleet
@@ -79,7 +79,14 @@ class Steps:
         )
         waited, total = (1000 * (end - operation.created_at).total_seconds() for end in (asked, times.now()))
         phases = {"queue": round(waited, 2), **started.milliseconds, "total": round(total, 2)}
-        return Started(started.path, phases)
+        meters.count_start(operation, sandbox.shape.runtime, started := Started(started.path, phases))
+        return started
+
+    async def _save(self, operation: Operation, sandbox: Sandbox, call: wire.Save) -> wire.SnapshotReport:
+        assert sandbox.shape
+        report = await self._fleet.link(sandbox.worker_id).save(call)
+        meters.snapshots.labels(operation.action, sandbox.shape.runtime).observe(report.size_bytes)
+        return report
 
     async def _checkpoint(self, operation: Operation, sandbox: Sandbox) -> Operation:
         assert sandbox.shape
@@ -88,7 +95,7 @@ class Steps:
         )
         async with self._agents.standing_still(sandbox.id):
             await self._activity.starts_settled(sandbox.id)
-            report = await self._fleet.link(sandbox.worker_id).save(call)
+            report = await self._save(operation, sandbox, call)
         operation = await self._db.write(partial(checkpoints.saved, operation=operation, report=report))
         if operation.action is Action.CHECKPOINT and sandbox.worker_id:
             self._shipping.store_soon(Kind.SNAPSHOT.of(report.id), sandbox.worker_id)
@@ -116,10 +123,10 @@ class Steps:
             case State.RESUMING:
                 await self._fleet.link(sandbox.worker_id).tell(wire.Resume(*target))
             case State.SUSPENDING:
-                return await self._fleet.link(sandbox.worker_id).save(wire.Suspend(*target, snapshot_id))
+                return await self._save(operation, sandbox, wire.Suspend(*target, snapshot_id))
             case State.STOPPING:
-                return await self._fleet.link(sandbox.worker_id).save(
-                    wire.Stop(*target, snapshot_id, operation.action is Action.STOP)
+                return await self._save(
+                    operation, sandbox, wire.Stop(*target, snapshot_id, operation.action is Action.STOP)
                 )
             case State.DELETING if sandbox.unreachable or sandbox.worker_id is None:
                 pass  # a worker that comes back drops what the store does not know

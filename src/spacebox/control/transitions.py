@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from spacebox.control import checkpoints, quotas, stock
-from spacebox.control.moves import move
+from spacebox.control.moves import announce, move
 from spacebox.control.placement.placer import MustStore, Placer
 from spacebox.control.templates import unbuilt, use
 from spacebox.model import fleet, states, times
@@ -231,7 +231,8 @@ def complete(db: Connection, operation: Operation, report: SnapshotReport | Star
     reached = (
         states.LEADS_TO.get(sandbox.state) if sandbox and operation.action is not Action.UPDATE else None
     )
-    if reached is State.DELETED:
+    if sandbox and reached is State.DELETED:
+        announce(db, sandbox, reached)
         sandboxes.remove(db, operation.sandbox_id)
         snapshots.unlist_of_sandbox(db, operation.sandbox_id)
         blobs.drop_of_sandbox(db, operation.sandbox_id, now)

@@ -1,5 +1,6 @@
 """Changes to a sandbox that is there. Each is stored at once, and an operation puts it in force."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,7 +15,7 @@ from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.host.settings import Settings
 from spacebox.model import limits, schedule, states, times
 from spacebox.model.accounts import Caller
-from spacebox.model.egress.policy import Policy
+from spacebox.model.egress.policy import Destination, Policy
 from spacebox.model.errors import unmet
 from spacebox.model.idle import IdlePolicy, Source
 from spacebox.model.operations import Operation
@@ -57,6 +58,12 @@ def _check_cpus(sandbox: Sandbox, vcpu: int) -> None:
     ):
         message = f"this microVM was booted with {shape.size.vcpu} CPUs; to give it more, stop it first"
         raise unmet(message, "fixed_cpus")
+
+
+def amend_policy(db: Connection, sandbox: Sandbox, policy: Policy) -> None:
+    """For a change that needs no further secret, and no further feature of its worker's."""
+    egress = replace(sandbox.egress, policy=policy, version=sandbox.egress.version + 1)
+    sandboxes.update(db, sandbox, egress=egress, updated_at=times.now())
 
 
 def _restarted(sandbox: Sandbox) -> schedule.Clocks | None:
@@ -108,6 +115,19 @@ class Updates:
             return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
 
         made = idempotency.Key.of(caller.org_id, Action.UPDATE, key, sandbox_id, update)
+        return await self._sandboxes.accept(made, record)
+
+    async def allow(
+        self, caller: Caller, key: str, sandbox_id: str, entries: Sequence[Destination]
+    ) -> Operation:
+        def record(db: Connection, now: datetime) -> Operation:
+            sandbox = _changeable(db, caller.org_id, sandbox_id)
+            allowed = tuple(dict.fromkeys((*sandbox.egress.policy.allow, *entries)))
+            limits.check_range(len(allowed), 1, limits.POLICY_ENTRIES, "the number of allowed entries")
+            amend_policy(db, sandbox, replace(sandbox.egress.policy, allow=allowed))
+            return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
+
+        made = idempotency.Key.of(caller.org_id, "allow", key, sandbox_id, entries)
         return await self._sandboxes.accept(made, record)
 
     async def switch_checkpoints(

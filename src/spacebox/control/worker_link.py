@@ -5,11 +5,13 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from spacebox.control import tracing
 from spacebox.control.doors import Door, Reply
+from spacebox.model import occasions
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
 from spacebox.model.parcels import LACKING
-from spacebox.model.pools import Started
+from spacebox.model.pools import PHASES, Started
 from spacebox.wire import codec, frames, gateway, layers, parcels, pools
 from spacebox.wire import worker as wire
 from spacebox.wire.framed import Streams, read_frame
@@ -30,6 +32,8 @@ _Question = (
     | wire.Inspect
     | wire.Measure
     | wire.Recall
+    | wire.Survey
+    | wire.Scrape
     | wire.Provide
     | pools.Call
 )
@@ -67,12 +71,26 @@ class WorkerLink:
         take: Callable[[Reply], Awaitable[T]],
         body: socket.socket | None = None,
     ) -> T:
-        supplies = _SUPPLIES
+        with tracing.step(f"worker {call.call}", {"spacebox.worker": self.id}) as span:
+            result = await self._insist(call, seconds, take, body)
+            if span and isinstance(result, Started):
+                span.add_phases({name: each for name, each in result.milliseconds.items() if name in PHASES})
+            return result
+
+    async def _insist(
+        self,
+        call: wire.Call,
+        seconds: float,
+        take: Callable[[Reply], Awaitable[T]],
+        body: socket.socket | None,
+    ) -> T:
+        supplies, occasion = _SUPPLIES, occasions.current()
+        request = codec.encode(wire.Request(call, occasion.request_id, occasion.operation_id, occasion.trace))
         while True:
             try:
                 async with (
                     asyncio.timeout(seconds),
-                    self._door.call(codec.encode(wire.Request(call)), body) as reply,
+                    self._door.call(request, body) as reply,
                 ):
                     if reply.kind == frames.OK:
                         return await take(reply)
@@ -90,7 +108,10 @@ class WorkerLink:
         return codec.decode(reply, await self._exchange(call, seconds, _payload))
 
     async def start(self, call: wire.Start) -> Started:
-        return codec.decode(Started, await self._exchange(call, _LIFECYCLE_SECONDS, _payload))
+        async def take(reply: Reply) -> Started:
+            return codec.decode(Started, reply.payload)
+
+        return await self._exchange(call, _LIFECYCLE_SECONDS, take)
 
     async def save(self, call: wire.Save) -> wire.SnapshotReport:
         return codec.decode(wire.SnapshotReport, await self._exchange(call, _LIFECYCLE_SECONDS, _payload))

@@ -82,4 +82,4 @@ class ClusterSettings:
 
 
 # No role but control gets these, and no scratch home.
-OF_CONTROL = ("database_url", "blob_url", "master_key")
+OF_CONTROL = ("database_url", "blob_url", "master_key", "metrics_token")

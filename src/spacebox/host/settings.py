@@ -14,6 +14,7 @@ from spacebox.host import egress_values, typed_files, values
 from spacebox.host.cluster_settings import ClusterSettings
 from spacebox.host.declaring import setting
 from spacebox.host.egress_values import Parsed, Proxy
+from spacebox.host.oversight_settings import OversightSettings
 from spacebox.host.values import Address
 from spacebox.model import limits
 from spacebox.model.builds import registries
@@ -25,7 +26,7 @@ from spacebox.model.shapes import RuntimeName, Size
 
 
 @dataclass(frozen=True)
-class Settings(ClusterSettings):
+class Settings(ClusterSettings, OversightSettings):
     home: Path = setting(
         Path("~/.local/share/spacebox"), values.path, "The folder that holds all state. A variable only."
     )
@@ -296,8 +297,9 @@ _LISTS = (
     "image_registries",
     "image_mirrors",
     "interpreter_extras",
+    "webhook_ranges",
 )
-_DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
+_DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets", "mcp_network_policy")
 
 
 def variable(name: str) -> str:

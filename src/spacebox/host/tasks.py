@@ -31,7 +31,7 @@ class Task:
     secret_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Those that config.toml declares as secrets."""
     store_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Those by which control finds S3, PostgreSQL and Kubernetes."""
+    """Those by which control finds S3, PostgreSQL, Kubernetes and a collector of traces."""
 
     @classmethod
     def of(cls, chosen: Settings, **arguments: object) -> "Task":
@@ -46,6 +46,7 @@ class Task:
             "AWS_": chosen.blob_url,
             "PG": chosen.database_url,
             "KUBERNETES_": chosen.placement != "direct",
+            "OTEL_": True,
         }
         stores = {
             name: value

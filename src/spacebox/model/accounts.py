@@ -91,6 +91,7 @@ class Caller:
     token_hash: str
     by_login: bool
     scope: ScopedToken | None = None
+    email: str = ""
 
     def can(self, ability: Ability) -> bool:
         return self.scope is None or ability in self.scope.abilities

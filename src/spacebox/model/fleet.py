@@ -34,6 +34,8 @@ class Feature(StrEnum):
     VOLUMES = "volumes"
     APPS = "apps"
     BUILDS = "builds"
+    APPROVALS = "approvals"
+    WEBHOOKS = "webhooks"
 
 
 def secret_feature(name: str) -> str:
@@ -119,6 +121,7 @@ def features_of(sandbox: Sandbox, declared: Iterable[Declared]) -> frozenset[str
         Feature.INTERCEPTION: policy.intercept,
         Feature.CREDENTIALS: policy.credential_rules,
         Feature.PACKAGES: policy.allow_packages,
+        Feature.APPROVALS: policy.ask,
         Feature.VOLUMES: sandbox.spec.mounts,
         Feature.APPS: sandbox.image and sandbox.image.apps,
     }

@@ -67,6 +67,8 @@ class Arguments:
     """Seconds to the deadline of what it starts, where that has one."""
     moving: bool = False
     """A wake that is to leave its worker, and stays only if it cannot."""
+    request_id: str | None = None
+    trace: str | None = None
 
 
 @dataclass(frozen=True)

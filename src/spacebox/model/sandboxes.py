@@ -124,6 +124,15 @@ class SandboxFilter:
     template: str | None = None
     """A name, whatever the tag."""
     oldest_first: bool = False
+    search: str | None = None
+
+    def lets_through(self, sandbox: Sandbox) -> bool:
+        """As far as the store's query cannot tell."""
+        spec = sandbox.spec
+        texts = sandbox.id, spec.name, spec.template, spec.image, spec.forked_from
+        return self.template in (None, spec.template_name) and (
+            not self.search or any(self.search.casefold() in each.casefold() for each in texts if each)
+        )
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def task_for(task: Task, root: Path) -> Task:
         placement="direct",
         console_password=secrets.token_hex(16),
     )
-    return replace(task, settings=settings, arguments={"as_it_is": True}, secret_variables={})
+    return replace(
+        task, settings=settings, arguments={"as_it_is": True}, secret_variables={}, store_variables={}
+    )
 
 
 def remove(scratch: Task) -> None:

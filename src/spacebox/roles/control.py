@@ -15,12 +15,13 @@ import uvloop
 
 from spacebox.api import app
 from spacebox.api.connections import LimitedProtocol, TlsDoor
-from spacebox.control import installation
+from spacebox.control import installation, tracing
 from spacebox.control.peers import Peers
 from spacebox.control.service import Control
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
+from spacebox.host.values import Address
 from spacebox.model import limits
 from spacebox.model.accounts import FirstCredentials
 from spacebox.store.database import Database, StoreAway
@@ -93,8 +94,9 @@ async def _serve(task: Task, db: Database) -> None:
         if task.arguments["tls"]
         else None
     )
+    own = Address(*listeners[2 if task.settings.serves_tls else 0].getsockname()[:2])
     config = uvicorn.Config(
-        app.create(control, listeners[1].getsockname()[:2]),
+        app.create(control, listeners[1].getsockname()[:2], own.url, task.arguments["terminal"]),
         http=LimitedProtocol,  # on h11, as httptools puts no bound on a request's head
         h11_max_incomplete_event_size=limits.HEADER_BYTES,
         ws="websockets-sansio",
@@ -125,7 +127,7 @@ async def _serve(task: Task, db: Database) -> None:
 def serve(task: Task) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     home = Home(task.settings.home)
-    with files.lock(home.control):  # a predecessor may still be dying
+    with files.lock(home.control), tracing.exporting():  # a predecessor may still be dying
         db = installation.open_database(task.settings)
         try:
             uvloop.run(_serve(task, db))

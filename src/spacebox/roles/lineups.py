@@ -13,6 +13,7 @@ from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.host.values import Address
 from spacebox.model.errors import unmet
+from spacebox.provision import terminal
 from spacebox.roles import provisions
 
 
@@ -106,6 +107,7 @@ class Lineup:
             ready=report,
             tls=self._tls,
             apart=apart,
+            terminal=terminal.files(self._home),
         )
 
     def _relay(self, uid: int, report: int) -> Cast:

@@ -21,6 +21,7 @@ from spacebox.host.lease import Lease
 from spacebox.host.progress import say
 from spacebox.host.tasks import Task
 from spacebox.host.values import Address
+from spacebox.model.accounts import OPERATOR_EMAIL
 from spacebox.model.errors import unmet
 from spacebox.provision import setup
 from spacebox.provision.uninstall import destroy_unbound
@@ -182,27 +183,33 @@ def _the_only_server(task: Task, part: Part, temporary: bool) -> Iterator[None]:
 
 def serve(task: Task) -> None:
     part = Part(task.arguments.get("part", Part.WHOLE))
+    tell: Callable[[str], None] = log.info if task.settings.log_format == "json" else say
 
     def announce(addresses: list[Address]) -> None:
         if part is Part.WORKER:
             found = {"address": str(addresses[0])}
-            say(f"ready: listening for control at {addresses[0]}")
+            tell(f"ready: listening for control at {addresses[0]}")
         else:
             scheme = "https:" if task.settings.serves_tls else "http:"
             api_url, data_plane_url = (each.url.replace("http:", scheme) for each in addresses[:2])
             found = {"api_url": api_url, "data_plane_url": data_plane_url}
-            say(f"ready: API at {api_url}, data plane at {data_plane_url}")
-            say('point a client at it with: eval "$(spacebox env)"')
+            tell(f"ready: API at {api_url}, data plane at {data_plane_url}")
+            path = Home(task.settings.home).console_password
+            password = f"the password in {path}" if path.exists() else "SPACE_CONSOLE_PASSWORD"
+            tell(
+                f"console at {task.settings.public_url or api_url}/console/ for {OPERATOR_EMAIL}, with {password}"
+            )
+            tell('point a client at it with: eval "$(spacebox env)"')
         if task.arguments.get("json"):
             print(json.dumps(found | {"pid": os.getpid()}), flush=True)
 
     with _the_only_server(task, part, temporary=False):
         supervisor = _Supervisor(task, part, temporary=False)
         if part is not Part.CONTROL:
-            setup.run(task)
+            setup.run(task, console=part is Part.WHOLE)
         process.begin("supervisor", task.settings)
         asyncio.run(supervisor.run(announce))
-    say("stopped; sandboxes keep running (`spacebox down` suspends them)")
+    tell("stopped; sandboxes keep running (`spacebox down` suspends them)")
 
 
 def serve_temporarily(task: Task) -> None:

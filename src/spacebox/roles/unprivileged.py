@@ -1,6 +1,7 @@
 """Starts the roles that load their libraries only once they have lost their privileges."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -9,6 +10,8 @@ from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.roles import confinement, process
 from spacebox.worker import linux
+
+_OTEL_FILE = re.compile(r"OTEL_\w+_(CERTIFICATE|CLIENT_KEY)")
 
 
 def _names_and_certificates() -> list[Path]:
@@ -27,7 +30,10 @@ def confine_control(task: Task, uid: int) -> None:
     if (settings.blob_url or "").startswith("file:"):
         files.make_folder(folder := Path(unquote(urlsplit(settings.blob_url).path or "")), owner=(uid, uid))
         writable.append(folder)
-    if settings.database_url or settings.blob_url or home.apart.exists():
+    shown += (
+        Path(path) for name, path in task.store_variables.items() if _OTEL_FILE.fullmatch(name) and path
+    )
+    if settings.database_url or settings.blob_url or task.store_variables or home.apart.exists():
         shown += [*_names_and_certificates(), Path("/var/run/secrets"), Path("/var/run/postgresql")]
     confinement.confine(uid, home.stage, writable, [path for path in shown if path.exists()])
 

@@ -1,6 +1,7 @@
 """Transactions. Each is one function that runs whole on a thread, so no cancellation can cut one short."""
 
 import asyncio
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -12,8 +13,9 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event
 from sqlalchemy.exc import OperationalError
 
+from spacebox.model import occasions
 from spacebox.model.errors import Code, SpaceError
-from spacebox.store import upgrade
+from spacebox.store import audit, news, upgrade
 
 T = TypeVar("T")
 
@@ -51,6 +53,9 @@ class Database:
         self._connections: list[Connection] = []
         self._writers = ThreadPoolExecutor(writers, "store-writer")
         self._readers = ThreadPoolExecutor(readers, "store-reader")
+        self.audits = True
+        self.hearers: list[Callable[[object], None]] = []
+        """Each is called with every item of `news.tell`."""
 
     def _connection(self) -> Connection:
         if not hasattr(self._local, "connection"):
@@ -72,8 +77,31 @@ class Database:
         Then it has to lock each row that it reads, if it writes by what it has read and they may too.
         `work` may be called again after a rollback.
         """
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._writers, self._transact, work, True, about, time.monotonic())
+        loop, asked, occasion = asyncio.get_running_loop(), time.monotonic(), occasions.current()
+        told: list[object] = []
+
+        def whole(db: Connection) -> tuple[T, occasions.Deed | None]:
+            told.clear()
+            db.info[news.KEY] = told
+            result, deed = work(db), occasion.deed
+            if deed and not deed.recorded and self.audits:
+                audit.put(db, occasion.entry())
+            return result, deed
+
+        def commit() -> T:
+            with occasions.during(occasion):
+                result, deed = self._transact(whole, True, about, asked)
+            if deed:
+                deed.recorded = True
+            if told and not loop.is_closed():
+                loop.call_soon_threadsafe(self._tell, told)
+            return result
+
+        return await loop.run_in_executor(self._writers, commit)
+
+    def _tell(self, told: list[object]) -> None:
+        for item, hear in itertools.product(told, self.hearers):
+            hear(item)
 
     async def upgrade(self) -> None:
         await self.write(upgrade.to_latest)

@@ -1,12 +1,25 @@
 """Queries on sandboxes."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, literal, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    bindparam,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    tuple_,
+    type_coerce,
+)
 
 from spacebox.model import states
 from spacebox.model.limits import metadata_text
@@ -80,15 +93,18 @@ def matching(
         )
     if wanted.since:
         query = query.where(column.created_at >= wanted.since)
+    if wanted.search and re.fullmatch(r"[\w .:@/-]+", wanted.search, re.ASCII):  # which JSON leaves as it is
+        texts = column.id, type_coerce(column.spec, Text)
+        query = query.where(or_(*(each.icontains(wanted.search, autoescape=True) for each in texts)))
     place = tuple_(column.created_at, column.id)
     if last:
         query = query.where(place > last if wanted.oldest_first else place < last)
     order = (each.asc() if wanted.oldest_first else each.desc() for each in (column.created_at, column.id))
-    with db.execute(query.order_by(*order).limit(None if wanted.template else count)) as rows:
+    with db.execute(
+        query.order_by(*order).limit(None if wanted.template or wanted.search else count)
+    ) as rows:
         found = (Sandbox(**row) for row in rows.mappings())
-        yield from islice(
-            (each for each in found if wanted.template in (None, each.spec.template_name)), count
-        )
+        yield from islice(filter(wanted.lets_through, found), count)
 
 
 def any_in(db: Connection, org_id: str) -> bool:
@@ -156,3 +172,9 @@ def due(db: Connection, now: datetime, count: int) -> list[str]:
 def next_due(db: Connection) -> datetime | None:
     moment: datetime | None = db.scalar(select(func.min(sandboxes.c.due_at)))
     return moment
+
+
+def count_by_state(db: Connection, org_id: str | None) -> dict[State, int]:
+    query = select(sandboxes.c.state, func.count()).where(sandboxes.c.build_id.is_(None))
+    query = query.where(sandboxes.c.org_id == org_id) if org_id else query
+    return dict(db.execute(query.group_by(sandboxes.c.state)).all())

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 from spacebox.model.accounts import Ability, Role, Surface
@@ -277,6 +278,7 @@ operation_events = Table(
     required("created_at", Moment),
 )
 
+_UNFINISHED = text("exit IS NULL")
 sessions = Table(
     "sessions",
     metadata,
@@ -296,6 +298,7 @@ sessions = Table(
     Column("reconnects", BigInteger, nullable=False, server_default="0"),
     Column("scoped_by", Text),
     Index(None, "sandbox_id"),
+    Index("ix_sessions_unfinished", "org_id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     Index(None, "expires_at"),
 )
 

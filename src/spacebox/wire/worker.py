@@ -189,6 +189,20 @@ class Recall:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """Answered with Latest."""
+
+    call: Literal["survey"] = "survey"
+
+
+@dataclass(frozen=True)
+class Scrape:
+    """Answered with an Exposition."""
+
+    call: Literal["scrape"] = "scrape"
+
+
+@dataclass(frozen=True)
 class Provide:
     """Answered with the SystemTemplate, once set-up has made it."""
 
@@ -227,6 +241,8 @@ Call = (
     | Inspect
     | Measure
     | Recall
+    | Survey
+    | Scrape
     | Provide
     | Connect
     | AskGateway
@@ -242,6 +258,10 @@ Call = (
 @dataclass(frozen=True)
 class Request:
     call: Annotated[Call, Field(discriminator="call")]
+    request_id: str | None = None
+    operation_id: str | None = None
+    trace: str | None = None
+    """These three are for its log."""
 
 
 @dataclass(frozen=True)
@@ -304,6 +324,17 @@ class Measures:
 @dataclass(frozen=True)
 class Samples:
     samples: tuple[Sample, ...]
+
+
+@dataclass(frozen=True)
+class Latest:
+    samples: dict[str, Sample]
+    """By sandbox, of those that have an instance."""
+
+
+@dataclass(frozen=True)
+class Exposition:
+    text: str
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,9 @@ class Capacity:
             // 4
         )
 
+    def free_memory(self) -> int:
+        return _meminfo("MemAvailable")
+
     def free_disk(self) -> int:
         disk = os.statvfs(self._settings.home)
         return disk.f_bavail * disk.f_frsize

@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
+from spacebox.model import occasions
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
 from spacebox.model.parcels import LACKING
@@ -68,7 +69,10 @@ class _Services:
 
 async def _perform(services: _Services, channel: Channel, payload: bytes) -> object:
     try:
-        return await services.perform(codec.decode(Request, payload).call, channel)
+        request, occasion = codec.decode(Request, payload), occasions.current()
+        occasion.request_id, occasion.operation_id = request.request_id, request.operation_id
+        occasion.trace, occasion.sandbox_id = request.trace, getattr(request.call, "sandbox_id", None)
+        return await services.perform(request.call, channel)
     except SpaceError as error:
         return Fault.of(error)
     except OSError as error:
@@ -82,7 +86,7 @@ async def _perform(services: _Services, channel: Channel, payload: bytes) -> obj
 
 
 async def _answer(services: _Services, sock: socket.socket) -> None:
-    with Channel(sock) as channel:
+    with Channel(sock) as channel, occasions.during(occasions.Occasion()):
         try:
             async with asyncio.timeout(_IO_SECONDS):
                 _, payload = await channel.receive(wire.CALL_BYTES)

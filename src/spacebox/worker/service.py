@@ -16,10 +16,11 @@ from spacebox.model.fleet import Load
 from spacebox.model.pools import Started
 from spacebox.wire import worker as wire
 from spacebox.wire.grants import Grant
+from spacebox.wire.metrics import exposition
 from spacebox.wire.pools import BaseReports, ListBases, PoolReports, Warm
 from spacebox.wire.racing import within
 from spacebox.wire.worker import Phase
-from spacebox.worker import agent, network, offers
+from spacebox.worker import agent, gauges, network, offers
 from spacebox.worker.capacity import Shortage
 from spacebox.worker.custody import Custody, generation_of
 from spacebox.worker.records import Instance
@@ -73,6 +74,12 @@ class Service:
 
     async def recall(self, call: wire.Recall) -> wire.Samples:
         return wire.Samples(self._custody.history.of(call.sandbox_id))
+
+    async def survey(self, _: wire.Survey) -> wire.Latest:
+        return wire.Latest(self._custody.history.latest())
+
+    async def scrape(self, _: wire.Scrape) -> wire.Exposition:
+        return wire.Exposition(exposition(gauges.of(self._custody)).decode())
 
     async def provide(self, call: wire.Provide) -> wire.SystemTemplate:
         return await self._custody.built_ins.provide(call.name)

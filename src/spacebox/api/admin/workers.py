@@ -84,7 +84,7 @@ def router(control: Control) -> APIRouter:
         token = await cases.token(caller_of(request), seconds, body.uses)
         return JoinToken(token=token, expires_at=times.now() + timedelta(seconds=seconds))
 
-    @routes.post(":join", include_in_schema=False)
+    @routes.post(":join", operation_id="joinWorker", include_in_schema=False)
     async def join(body: Application) -> Admission:
         return await cases.join(body)
 

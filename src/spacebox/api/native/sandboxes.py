@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from spacebox.api.gate import caller_of
 from spacebox.api.native.accepting import ACCEPTING, Accepted, Prefer, accepted
@@ -181,7 +181,7 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
     )
 
 
-def _filter(states: list[str], metadata: list[str]) -> sandboxes.SandboxFilter:
+def _filter(states: list[str], metadata: list[str], **more: Any) -> sandboxes.SandboxFilter:
     wanted = {state.strip() for entry in states for state in entry.split(",")}
     if unknown := wanted - {*State, *_OTHER_STATES}:
         raise invalid(f"{excerpt(min(unknown))} is not a state; use {', '.join(State)}", "state")
@@ -191,7 +191,7 @@ def _filter(states: list[str], metadata: list[str]) -> sandboxes.SandboxFilter:
         if "=" not in entry or "\0" in entry:
             raise invalid(f"a metadata filter is key=value; got {excerpt(entry)}", "metadata")
     pairs = (entry.partition("=") for entry in metadata)
-    return sandboxes.SandboxFilter(tuple(wanted), tuple((key, value) for key, _, value in pairs))
+    return sandboxes.SandboxFilter(tuple(wanted), tuple((key, value) for key, _, value in pairs), **more)
 
 
 def router(control: Control) -> APIRouter:
@@ -257,14 +257,19 @@ def router(control: Control) -> APIRouter:
         metadata: Annotated[
             list[str], Query(default_factory=list, description="`key=value`; all must match.")
         ],
+        search: Annotated[
+            str | None, Query(description="Part of its id, name, template or image, or of its parent's id.")
+        ] = None,
+        template: Annotated[str | None, Query(description="A name, whatever the tag.")] = None,
+        since: Annotated[AwareDatetime | None, Query(description="Created then or later.")] = None,
         limit: Limit = 0,
         cursor: str | None = None,
     ) -> SandboxPage:
         """List sandboxes, newest first."""
         paging = Paging(control.cursors, "sandboxes", cursor, limit)
-        page = await control.sandboxes.page(
-            caller_of(request), _filter(state, metadata), paging.before, paging.limit
-        )
+        limits.check_text(search or "", limits.SEARCH_BYTES, "search")
+        wanted = _filter(state, metadata, search=search, template=template, since=since)
+        page = await control.sandboxes.page(caller_of(request), wanted, paging.before, paging.limit)
         following = paging.next_cursor(page, lambda last: f"{last.created_at.isoformat()} {last.id}")
         return SandboxPage(data=[_show(sandbox) for sandbox in page.items], next_cursor=following)
 
@@ -299,7 +304,7 @@ def router(control: Control) -> APIRouter:
             **ACCEPTING,
         )
 
-    @routes.post("/{segment}", include_in_schema=False)
+    @routes.post("/{segment}", operation_id="unknownAction", include_in_schema=False)
     async def unknown_action(segment: str) -> None:
         known = [each for each in Action if each not in (Action.CREATE, Action.DELETE, Action.UPDATE)]
         raise invalid(
