@@ -5,11 +5,11 @@ ARG BASE=debian:trixie-slim
 ARG LIBRARIES=libraries
 
 FROM ${BASE} AS libraries
-# What set-up would otherwise install in each new worker pod.
+# What set-up would otherwise install in each new worker pod, and the console's terminal.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         ca-certificates debian-archive-keyring e2fsprogs erofs-utils gpg iproute2 mmdebstrap nftables \
-        python3 python3-venv skopeo zstd \
+        node-xterm python3 python3-venv skopeo zstd \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 ARG PIP_INDEX_URL

@@ -7,8 +7,11 @@ import click
 
 import spacebox
 from spacebox.cli import (
+    approvals,
+    audit,
     backups,
     bench,
+    completion,
     copying,
     credentials,
     egress,
@@ -17,6 +20,7 @@ from spacebox.cli import (
     host,
     keys,
     login,
+    mcp,
     policies,
     pools,
     ports,
@@ -25,7 +29,9 @@ from spacebox.cli import (
     sandboxes,
     snapshots,
     templates,
+    top,
     volumes,
+    webhooks,
 )
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
@@ -46,8 +52,10 @@ for command in (
     *(*fleet.COMMANDS, *backups.COMMANDS),
     *(templates.template, registries.registry, pools.pool),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
+    *(approvals.approvals, webhooks.webhook, audit.audit, top.top, mcp.mcp, completion.completion),
 ):
     root.add_command(command)
+completion.equip(root)
 
 
 def run() -> None:

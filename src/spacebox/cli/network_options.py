@@ -20,7 +20,7 @@ from spacebox.model.egress.policy import Destination, Kind, Policy
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
 _MOST_BYTES = 4 << 20
-_POLICY_OPTIONS = ("allow", "internet", "allow_packages", "policy", "secret")
+_POLICY_OPTIONS = ("allow", "ask", "internet", "allow_packages", "policy", "secret")
 
 
 def checked(read: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
@@ -94,6 +94,14 @@ def of_policy() -> Callable[[F], F]:
             help="Let it reach a name, *.name, address, CIDR or a URL's host, with :PORT for one port alone. "
             "tcp://HOST:PORT is for a protocol that names no host, such as SSH. May be repeated.",
         ),
+        click.option(
+            "--ask",
+            multiple=True,
+            metavar="HOST",
+            callback=checked(lambda texts: list(map(targets.read_ask, texts))),
+            help="Hold its connections there until a person has decided; see `spacebox approvals`. With "
+            "'POST,PUT HOST/PATH', where * in PATH is anything, hold only such requests. May be repeated.",
+        ),
         click.option("--internet", is_flag=True, help="Let it reach every public address."),
         click.option(
             "--allow-packages",
@@ -155,7 +163,7 @@ def policy_document(client: Client, given: Json) -> Json | None:
     """None with none of the options, which leaves the template's policy in place."""
     if not has_policy(given):
         return None
-    policy: Policy = given["policy"] or Policy()
+    policy = targets.asking(given["policy"] or Policy(), given["ask"])
     if given["secret"]:
         policy = _with_secrets(policy, given["secret"], egress.secrets(client))
     return documents.show_policy(

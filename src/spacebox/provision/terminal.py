@@ -15,8 +15,8 @@ from spacebox.worker.installed import Installed, folder_of
 
 _NAME = "terminal"
 _PACKAGE = "node-xterm"
-_FILES = ("lib/xterm.js", "css/xterm.css")
-_IN_PACKAGE = Path("usr/share/nodejs/xterm")
+_FILES = ("xterm/lib/xterm.js", "xterm/css/xterm.css", "xterm-addon-fit/lib/xterm-addon-fit.js")
+_IN_PACKAGE = Path("usr/share/nodejs")
 
 
 def _fetch(debian: Debian, archive: Path, scratch: Path) -> None:

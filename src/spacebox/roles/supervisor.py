@@ -196,9 +196,8 @@ def serve(task: Task) -> None:
             tell(f"ready: API at {api_url}, data plane at {data_plane_url}")
             path = Home(task.settings.home).console_password
             password = f"the password in {path}" if path.exists() else "SPACE_CONSOLE_PASSWORD"
-            tell(
-                f"console at {task.settings.public_url or api_url}/console/ for {OPERATOR_EMAIL}, with {password}"
-            )
+            console = f"{task.settings.public_url or api_url}/console/"
+            tell(f"console at {console} for {OPERATOR_EMAIL}, with {password}")
             tell('point a client at it with: eval "$(spacebox env)"')
         if task.arguments.get("json"):
             print(json.dumps(found | {"pid": os.getpid()}), flush=True)
