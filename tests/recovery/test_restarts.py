@@ -18,7 +18,8 @@ from harness.facts import IN_RIG, NEEDS_FIRECRACKER, PATIENCE, only_on
 from harness.server import CHECKOUT, processes
 from harness.waiting import until
 
-from spacebox.worker import linux
+from spacebox.wire import frames
+from spacebox.worker import linux, network
 
 # Only the worker knows of runtimes, and under emulation each restart takes most of a minute.
 CRASHES = pytest.mark.parametrize(
@@ -316,3 +317,20 @@ def test_an_unreadable_snapshot_is_kept_until_it_is_mended_or_its_sandbox_delete
     own.crash("worker")
     until(lambda: mended.state == "suspended")
     mended.act("wake")
+
+
+def test_a_sandbox_stays_awake_for_a_connection_that_its_agent_does_not_count(server):
+    box = server.api.create(runtime="gvisor")
+    sleeper = box.start("sleep 600")
+    with network.new_socket(server.instance(box).netns) as sock:
+        sock.setblocking(True)
+        sock.connect((frames.GUEST_ADDRESS, frames.AGENT_PORT))
+        sock.sendall(frames.pack(frames.KEY, bytes(frames.KEY_BYTES)))
+        assert sock.recv(1) == b""  # to the guest it is now like one that it has yet to accept
+        box.kill(sleeper)
+        witness = server.api.create(runtime="gvisor")
+        until(lambda: is_dozing(server, witness))
+        time.sleep(3)  # in which it would doze off too
+        assert not is_dozing(server, box)
+    box.sh("true")
+    until(lambda: is_dozing(server, box))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 
 from spacebox.wire import frames
 from spacebox.wire.channel import Channel, ready
@@ -21,6 +22,8 @@ _ANSWER_SECONDS = 20
 _REPLY_BYTES = 4096
 _CLOCK_SECONDS = 0.02
 _CLOCK_TRIES = 3
+
+_dialing: dict[socket.socket, Path] = {}
 
 
 class GuestFailed(Exception):
@@ -37,7 +40,7 @@ def new_key() -> str:
 
 async def connect(instance: Instance, seconds: float = CONNECT_SECONDS) -> socket.socket:
     """A connection on which the key has been sent."""
-    sock = network.new_socket(instance.netns)
+    _dialing[sock := network.new_socket(instance.netns)] = instance.netns
     try:
         sock.connect_ex((frames.GUEST_ADDRESS, frames.AGENT_PORT))
         async with asyncio.timeout(seconds):
@@ -49,7 +52,14 @@ async def connect(instance: Instance, seconds: float = CONNECT_SECONDS) -> socke
     except BaseException:
         sock.close()
         raise
+    finally:
+        del _dialing[sock]
     return sock
+
+
+def is_wanted(instance: Instance) -> bool:
+    """Whether anything is connected to it, or about to be. A starved guest may not know that yet."""
+    return instance.netns in _dialing.values() or network.connections(instance.netns) > 0
 
 
 async def call(instance: Instance, name: str, seconds: float, **arguments: object) -> None:

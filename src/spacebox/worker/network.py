@@ -176,3 +176,11 @@ def traffic(pin: Path) -> tuple[int, int]:
     with inside(pin):
         words = Path("/proc/thread-self/net/dev").read_text().partition(f"{LINK}:")[2].split()
     return int(words[0]), int(words[8])
+
+
+def connections(pin: Path) -> int:
+    """Those that the host's side has made or taken, and has not closed."""
+    with inside(pin):
+        lines = Path("/proc/thread-self/net/snmp").read_text().splitlines()
+    names, values = (line.split() for line in lines if line.startswith("Tcp:"))
+    return int(values[names.index("CurrEstab")])

@@ -41,6 +41,7 @@ class GvisorWatch(Watch):
                 not self._used.is_set()
                 and await agent.agrees(self.instance, "idle")
                 and not self._used.is_set()
+                and not agent.is_wanted(self.instance)
             ):
                 self._dozing = True
                 self._signal(signal.SIGSTOP)
