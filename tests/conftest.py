@@ -121,6 +121,17 @@ def world(shared_world):
 
 
 @pytest.fixture
+def workbench_home(sealed):
+    """It has the templates `base` and `code-interpreter-v1`."""
+    return "workbench"
+
+
+@pytest.fixture
+def workbench(shared_server, workbench_home):
+    return shared_server(set_up=workbench_home, base_snapshots_mib=65536)
+
+
+@pytest.fixture
 def node_archive(sealed):
     """A tar of Node and npm, to unpack at a guest's root."""
     return Path(FACTS["node"])
@@ -135,6 +146,14 @@ def vite_archive(sealed):
 @pytest.fixture
 def chromium(sealed):
     return shutil.which("chromium")
+
+
+@pytest.fixture
+def page(chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
 
 
 @pytest.fixture

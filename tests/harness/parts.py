@@ -106,6 +106,12 @@ def obtain(task, fixtures, scratch):
         packages.install(packages.missing({"chromium": "chromium"}), Home(task.settings.home), task.owner)
     if "nginx" in fixtures:
         facts["nginx"] = _server(scratch, "nginx", "usr/sbin/nginx")
+    if "prometheus" in fixtures:
+        facts["prometheus"] = _server(scratch, "prometheus", "usr/bin/prometheus")
+        beside = f"{scratch}/prometheus/usr/bin/promtool"  # until Debian 13
+        facts["promtool"] = (
+            beside if os.path.exists(beside) else _server(scratch, "promtool", "usr/bin/promtool")
+        )
     if "registry" in fixtures:
         facts["registry"] = _server(scratch, "docker-registry", "usr/bin/docker-registry")
     if {"postgresql", "postgresql_host"} & set(fixtures):

@@ -10,11 +10,13 @@ from sqlalchemy.sql import visitors
 
 from spacebox import store
 from spacebox.model.accounts import ApiKey, Organization, Role, ScopedToken, Surface, User
+from spacebox.model.approvals import Approval, ApprovalState
+from spacebox.model.audit import Actor, ActorKind, Entry, Filter
 from spacebox.model.builds.requests import Build, BuildState, Cached, Request, Source
-from spacebox.model.commands import CommandSpec
+from spacebox.model.commands import CommandSpec, Exit, ExitStatus
 from spacebox.model.egress.credentials import Provider, Reference
 from spacebox.model.egress.events import Event, EventKind, Reason
-from spacebox.model.egress.policy import Policy
+from spacebox.model.egress.policy import Policy, Subject
 from spacebox.model.fleet import Reservation, Worker
 from spacebox.model.operations import EventType, Outcome
 from spacebox.model.parcels import Blob, Saved
@@ -27,8 +29,11 @@ from spacebox.model.snapshots import Origin, Retention, Snapshot
 from spacebox.model.states import Action, State
 from spacebox.model.templates import Image, Input, Layer, Release
 from spacebox.model.volumes import Mount, Volume
+from spacebox.model.webhooks import Delivery, Topic, Webhook
 from spacebox.store import (
     accounts,
+    approvals,
+    audit,
     blobs,
     builds,
     claims,
@@ -49,6 +54,7 @@ from spacebox.store import (
     snapshots,
     templates,
     volumes,
+    webhooks,
     workers,
 )
 
@@ -263,6 +269,34 @@ def calls(db, now):
         reservations.uses: [],
         reservations.update: ["pod", {"made": True}],
         reservations.remove: [pod],
+        audit.add: [entry := Entry("1", now, "org", Actor(ActorKind.KEY), "logIn")],
+        audit.conclude: [entry],
+        audit.matching: [Filter("org", "sbx", "logIn", now, now), "0", 10, {"oldest_first": True}],
+        webhooks.add: [hook := Webhook("hook", "org", "https://a.test", tuple(Topic), "sealed", now)],
+        webhooks.get: ["hook"],
+        webhooks.of_organization: ["org"],
+        webhooks.subscribers: [Topic.TEST],
+        webhooks.queue: [hook, Topic.TEST, {}, {}],
+        webhooks.announce: ["org", Topic.TEST, {}, {}],
+        webhooks.update: [Delivery("msg", "hook", Topic.TEST, "", now, now), {"attempts": 1}],
+        webhooks.next_due: [["other"]],
+        webhooks.first_due: [now, []],
+        webhooks.newest_first: ["hook", "z", 10],
+        webhooks.count_waiting: [],
+        approvals.add: [asked := Approval("apr", "org", "sbx", Subject("a.test", 1), None, "rule", now, now)],
+        approvals.get: ["apr"],
+        approvals.lock: ["apr"],
+        approvals.newest_first: ["org", "sbx", ApprovalState.PENDING, "z", 10],
+        approvals.overdue: [now, 10],
+        approvals.count_pending: [],
+        approvals.end: [asked, ApprovalState.DENIED, now],
+        webhooks.remove: ["hook"],
+        operations.newest_first: ["org", "sbx", "z", 10],
+        operations.creates: ["org", now, 10],
+        operations.backlog: [],
+        sessions.unfinished: ["org", now, 10],
+        sessions.mark_ended: [session, Exit(ExitStatus.EXITED, 0, now)],
+        sandboxes.count_by_state: ["org"],
         sandboxes.remove: ["sbx"],
         sandboxes.add: [sandbox],
         expiry.sweep: [now],

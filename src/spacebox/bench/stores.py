@@ -15,17 +15,14 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from spacebox.bench.figures import Row, begin, compare, timed
+from spacebox.bench.figures import Row, compare, timed
 from spacebox.bench.ours import Ours
-from spacebox.client.api import Client
+from spacebox.bench.twins import beside, warm_create
 from spacebox.host import tasks
-from spacebox.host.home import Home
 from spacebox.model import ids
 from spacebox.model.parcels import Blob, Kind, Saved
-from spacebox.model.pools import StartPath
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import State
-from spacebox.provision import scratch
 from spacebox.store import fleet_schema, postgresql, sandboxes, schema
 
 _NOBODY = 65534
@@ -106,12 +103,8 @@ def _sample(subjects: Sequence[Ours], count: int) -> list[dict[str, list[float]]
     found: list[dict[str, list[float]]] = [defaultdict(list) for _ in subjects]
     for _ in range(count):
         for ours, samples in zip(subjects, found, strict=True):
-            ours.size_pool(1, ours.disk_mib)
-            began = begin()
-            name = ours.create_with(ours.disk_mib)
-            samples[_CREATE].append(1000 * (time.perf_counter() - began))
-            ours.size_pool(0, ours.disk_mib)
-            ours.start_of(name, StartPath.POOL)
+            name, length = warm_create(ours)
+            samples[_CREATE].append(length)
             for measure, path in ((_GET, f"/v1/sandboxes/{name}"), (_LIST, f"/v1/sandboxes?limit={_PAGE}")):
                 samples[measure] += [timed(partial(ours.client.call, "GET", path)) for _ in range(_READS)]
             ours.delete(name)
@@ -125,15 +118,9 @@ def run(task: tasks.Task, on_sqlite: Ours, programs: Path, stored: int, count: i
         for name in ("empty", "full"):
             with postgresql.open_engine(f"{server}postgres").connect() as db:
                 db.exec_driver_sql(f"CREATE DATABASE bench_{name}")
-            settings = replace(
-                task.settings, home=task.settings.home / name, database_url=f"{server}bench_{name}"
+            subjects[name] = stack.enter_context(
+                beside(task, on_sqlite, name, database_url=f"{server}bench_{name}")
             )
-            stack.callback(scratch.remove, own := replace(task, settings=settings))
-            scratch.fill(task, own)
-            client = stack.enter_context(scratch.served(own))
-            key = Home(settings.home).operator_key.read_text().strip()
-            operator = stack.enter_context(Client(client.link.server.api_url, key))
-            subjects[name] = Ours(client, operator, settings, on_sqlite.runtime)
         empty, full = subjects.values()
         mine, theirs = _sample([empty, on_sqlite], count)
         measures = [compare(f"{_CREATE} on PostgreSQL", "ms", mine[_CREATE], theirs[_CREATE], 1.5)]

@@ -18,7 +18,18 @@ from spacebox.cli.output import json_option, show_json
 from spacebox.host.progress import say
 from spacebox.model.built_ins import INTERPRETER
 
-PARTS = ("lifecycles", "used", "arrivals", "idle", "throughput", "egress", "files", "e2b", "stores")
+PARTS = (
+    "lifecycles",
+    "used",
+    "arrivals",
+    "idle",
+    "throughput",
+    "egress",
+    "files",
+    "e2b",
+    "oversight",
+    "stores",
+)
 # The Python and the C library of the seed template.
 _FOR_SEED = ("--python-version=3.13", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64")
 

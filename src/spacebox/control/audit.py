@@ -40,7 +40,7 @@ class Audit:
         if failed if deed.recorded else (not failed or status in _REFUSED):
             entry, deed.recorded = occasion.entry(status if failed else None), True
             try:
-                await self._db.write(partial(audit.put, entry=entry), entry.id)
+                await self._db.write(partial(audit.conclude, entry=entry), entry.id)
             except SpaceError as error:
                 log.warning("the audit log lacks %s: %s", entry.action, error.message)
 

@@ -30,6 +30,8 @@ def _histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str
 
 requests = _counter("requests_total", "Replies that have begun.", "route", "status")
 deliveries = _counter("webhook_attempts_total", "Attempts to deliver a message.", "outcome")
+for _outcome in ("delivered", "failed", "given_up"):  # or the first would show no increase
+    deliveries.labels(_outcome)
 snapshots = _histogram("snapshot_bytes", "The size of each new snapshot.", _BYTES, "action", "runtime")
 _starts = _counter("starts_total", "Instances that sandboxes have got.", "action", "path", "runtime")
 _phases = _histogram("start_seconds", "Of a create, by phase and in total.", _SECONDS, "path", "phase")

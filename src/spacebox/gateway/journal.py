@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from spacebox.model.approvals import ApprovalState, Question
-from spacebox.model.egress.events import Event, EventKind
+from spacebox.model.egress.events import Event, EventKind, Reason
 from spacebox.wire.gateway import Batch, Entries
 
 _WAITING_EVENTS = 1000
@@ -23,7 +23,12 @@ class Journal:
         self._sent: Batch | None = None
         self._news = asyncio.Event()
         # Since the gateway started.
-        self.decisions: Counter[tuple[str, ...]] = Counter()
+        self.decisions: Counter[tuple[str, ...]] = Counter(
+            {
+                (kind, "deny", Reason.PLATFORM_GUARDRAIL): 0
+                for kind in (EventKind.LOOKUP, EventKind.CONNECTION)
+            }
+        )
         self.bytes: Counter[tuple[str, ...]] = Counter({("sent",): 0, ("received",): 0})
         self.dropped = 0
 

@@ -1,21 +1,28 @@
 """Queries on the audit log."""
 
-from sqlalchemy import Connection, bindparam, select, text
+from sqlalchemy import Connection, bindparam, exists, select
 
 from spacebox.model import ids
 from spacebox.model.audit import Entry, Filter
 from spacebox.store.oversight_schema import audit_entries
 from spacebox.store.rows import every
 
-_NAMES = audit_entries.c.keys()
-_PUT = text(
-    f"INSERT INTO audit_entries ({', '.join(_NAMES)}) VALUES (:{', :'.join(_NAMES)}) "
-    "ON CONFLICT (id) DO UPDATE SET status = excluded.status, details = excluded.details"
-).bindparams(*(bindparam(each.name, type_=each.type) for each in audit_entries.c))
+_ADD = audit_entries.insert().from_select(
+    audit_entries.c.keys(),
+    select(*(bindparam(f"new_{each.name}", type_=each.type) for each in audit_entries.c)).where(
+        ~exists().where(audit_entries.c.id == bindparam("new_id"))
+    ),
+)
 
 
-def put(db: Connection, entry: Entry) -> None:
-    db.execute(_PUT, vars(entry))
+def add(db: Connection, entry: Entry) -> None:
+    """Unless it is there."""
+    db.execute(_ADD, {f"new_{name}": value for name, value in vars(entry).items()})
+
+
+def conclude(db: Connection, entry: Entry) -> None:
+    add(db, entry)
+    db.execute(audit_entries.update().filter_by(id=entry.id), {"status": entry.status})
 
 
 def matching(db: Connection, wanted: Filter, last: str, count: int, *, oldest_first: bool) -> list[Entry]:

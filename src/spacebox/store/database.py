@@ -85,7 +85,7 @@ class Database:
             db.info[news.KEY] = told
             result, deed = work(db), occasion.deed
             if deed and not deed.recorded and self.audits:
-                audit.put(db, occasion.entry())
+                audit.add(db, occasion.entry())
             return result, deed
 
         def commit() -> T:
