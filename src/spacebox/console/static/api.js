@@ -22,7 +22,13 @@ export async function request(method, path, { json, body, headers, signal } = {}
   const own = { "X-Space-CSRF": localStorage.getItem(STORED) ?? "", ...headers };
   if (method !== "GET") own["Idempotency-Key"] = crypto.getRandomValues(new Uint32Array(4)).join("-");
   if (json) own["Content-Type"] = "application/json";
-  const options = { method, headers: own, body: json ? JSON.stringify(json) : body, signal, cache: "no-store" };
+  const options = {
+    method,
+    headers: own,
+    body: json ? JSON.stringify(json) : body,
+    signal,
+    cache: "no-store",
+  };
   const response = await fetch(path, options).catch((error) => {
     throw signal?.aborted ? error : new Refusal("the server cannot be reached", 0);
   });
@@ -105,7 +111,11 @@ export async function resume() {
 }
 
 export async function logIn(email, password) {
-  const { csrf_token, user, org } = await call("POST", "/auth/v1/sessions", { email, password, cookie: true });
+  const { csrf_token, user, org } = await call("POST", "/auth/v1/sessions", {
+    email,
+    password,
+    cookie: true,
+  });
   localStorage.setItem(STORED, csrf_token);
   Object.assign(session, { user, org });
 }

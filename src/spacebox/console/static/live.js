@@ -7,7 +7,12 @@ const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
 export function problem(error, retry) {
-  return h("div.problem", { role: "alert" }, h("span", error.message), retry && h("button", { onclick: retry }, "Try again"));
+  return h(
+    "div.problem",
+    { role: "alert" },
+    h("span", error.message),
+    retry && h("button", { onclick: retry }, "Try again"),
+  );
 }
 
 /** Keeps the keyboard's place: on the same control of the same row, or else on the part itself. */
@@ -26,11 +31,19 @@ function replace(part, content) {
  * could otherwise put its own choice under a click.
  */
 export function live(signal, load, render, { every = 2, steady = false } = {}) {
-  const body = h("div.stack", { tabindex: -1 }, h("div.loading", { role: "progressbar", "aria-label": "Loading" }, h("i"), h("i"), h("i")));
+  const body = h(
+    "div.stack",
+    { tabindex: -1 },
+    h("div.loading", { role: "progressbar", "aria-label": "Loading" }, h("i"), h("i"), h("i")),
+  );
   const trouble = h("div");
-  let shown, timer, latest = 0;
+  let shown,
+    timer,
+    latest = 0;
 
-  const isBusy = () => (steady && body.querySelector("[data-key]:hover")) || (!getSelection().isCollapsed && body.contains(getSelection().anchorNode));
+  const isBusy = () =>
+    (steady && body.querySelector("[data-key]:hover")) ||
+    (!getSelection().isCollapsed && body.contains(getSelection().anchorNode));
 
   async function update(forced) {
     clearTimeout(timer);
@@ -51,7 +64,11 @@ export function live(signal, load, render, { every = 2, steady = false } = {}) {
     } catch (error) {
       if (turn !== latest || signal.aborted) return;
       if (shown === undefined || error.status === 404) (fill(body), (shown = undefined));
-      if (trouble.querySelector("span")?.textContent !== error.message) fill(trouble, problem(error, () => update(true)));
+      if (trouble.querySelector("span")?.textContent !== error.message)
+        fill(
+          trouble,
+          problem(error, () => update(true)),
+        );
     } finally {
       if (every && turn === latest && !signal.aborted) timer = setTimeout(update, 1000 * every);
     }
@@ -68,5 +85,10 @@ export function live(signal, load, render, { every = 2, steady = false } = {}) {
 export function liveList(signal, load, render, options = {}) {
   let most = options.first ?? 100;
   const more = () => h("div.centered", h("button", { onclick: () => ((most *= 2), refresh()) }, "Show more"));
-  return live(signal, () => load(most), (page) => [render(page.data), page.more && more()], options);
+  return live(
+    signal,
+    () => load(most),
+    (page) => [render(page.data), page.more && more()],
+    options,
+  );
 }

@@ -43,7 +43,20 @@ const MENU = {
     ["organizations", "Organizations", operator, "M3 14V2.5h7V14M10 6.5h3V14M2 14h12M5.5 5.5h2M5.5 8.5h2"],
   ],
 };
-const LISTS = { "": overview, sandboxes, approvals, templates, secrets, webhooks, keys, users, audit, pools, workers, organizations };
+const LISTS = {
+  "": overview,
+  sandboxes,
+  approvals,
+  templates,
+  secrets,
+  webhooks,
+  keys,
+  users,
+  audit,
+  pools,
+  workers,
+  organizations,
+};
 const DETAILS = { sandboxes: sandbox, templates: template, builds: build };
 
 const app = document.getElementById("app");
@@ -53,30 +66,47 @@ let leaving = new AbortController();
 
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (root.dataset.theme = dark ? "light" : "dark"));
 }
 
 async function countApprovals() {
-  const page = session.user && (await get("/v1/approvals", { state: "pending", limit: 99 }).catch(() => null));
+  const page =
+    session.user && (await get("/v1/approvals", { state: "pending", limit: 99 }).catch(() => null));
   fill(waiting, page?.data.length || null);
 }
 
 function sidebar(current) {
   const entry = ([path, name, , icon]) => {
     const picture = svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: icon }));
-    return Object.assign(link(path, picture, name, path === "approvals" && waiting), { ariaCurrent: path === current ? "page" : null });
+    return Object.assign(link(path, picture, name, path === "approvals" && waiting), {
+      ariaCurrent: path === current ? "page" : null,
+    });
   };
   const sections = Object.entries(MENU).map(([title, entries]) => {
     const seen = entries.filter(([, , may]) => may(session.user));
     return seen.length > 0 && [title && h("h2", title), seen.map(entry)];
   });
-  const toggle = h("button.toggle", { "aria-expanded": "false", onclick: () => (toggle.ariaExpanded = String(element.classList.toggle("open"))) }, "Menu");
+  const toggle = h(
+    "button.toggle",
+    {
+      "aria-expanded": "false",
+      onclick: () => (toggle.ariaExpanded = String(element.classList.toggle("open"))),
+    },
+    "Menu",
+  );
   const element = h(
     "aside",
     h("div.brand", link("", brand()), toggle),
     h("nav", { "aria-label": "Main" }, sections),
-    h("footer", h("strong", session.user.email), h("span.muted", session.org.name), h("div.actions", button("Theme", switchTheme), button("Log out", logOut))),
+    h(
+      "footer",
+      h("strong", session.user.email),
+      h("span.muted", session.org.name),
+      h("div.actions", button("Theme", switchTheme), button("Log out", logOut)),
+    ),
   );
   return element;
 }
@@ -85,7 +115,12 @@ function login() {
   document.title = "Log in · spacebox";
   const fields = [
     field("Email", "email", { value: "root@local", required: true, autocomplete: "username" }),
-    field("Password", "password", { type: "password", required: true, autocomplete: "current-password", hint: "For root@local it is SPACE_CONSOLE_PASSWORD, or else in the file that the server names as it starts." }),
+    field("Password", "password", {
+      type: "password",
+      required: true,
+      autocomplete: "current-password",
+      hint: "For root@local it is SPACE_CONSOLE_PASSWORD, or else in the file that the server names as it starts.",
+    }),
     h("button.primary", { type: "submit" }, "Log in"),
   ];
   const submit = async ({ email, password }) => (await logIn(email, password), show());
@@ -95,7 +130,8 @@ function login() {
 
 function content(signal, section, name, rest) {
   const pages = name ? DETAILS : LISTS;
-  if (Object.hasOwn(pages, section) && /^([\w][\w.:@-]*)?$/.test(name)) return pages[section](signal, name, rest);
+  if (Object.hasOwn(pages, section) && /^([\w][\w.:@-]*)?$/.test(name))
+    return pages[section](signal, name, rest);
   return [heading("Not found"), empty("There is no such page", link("", "Go to the overview"))];
 }
 
@@ -111,7 +147,11 @@ async function show() {
   if (!session.user) return login();
   const [section = "", name = "", rest = ""] = location.pathname.split("/").slice(2);
   const main = h("main.stack", { id: "main", tabindex: -1 }, content(signal, section, name, rest));
-  const skip = h("a.skip", { href: "#main", onclick: (event) => (event.preventDefault(), main.focus()) }, "Skip to the content");
+  const skip = h(
+    "a.skip",
+    { href: "#main", onclick: (event) => (event.preventDefault(), main.focus()) },
+    "Skip to the content",
+  );
   const [onTab, isFirst] = [document.activeElement?.closest(".tabs"), !app.querySelector(".shell")];
   fill(app, h("div.shell", skip, sidebar(section === "builds" ? "templates" : section), main));
   const tab = main.querySelector(".tabs [aria-current]");

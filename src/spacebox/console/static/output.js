@@ -14,7 +14,8 @@ export function outputPane(label) {
 
   function flush() {
     const atEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
-    for (const [text, kind] of waiting) size += element.appendChild(h(`span.${kind}`, withoutEscapes(text))).textContent.length;
+    for (const [text, kind] of waiting)
+      size += element.appendChild(h(`span.${kind}`, withoutEscapes(text))).textContent.length;
     waiting = [];
     while (element.children.length > 2 && (size > MOST_CHARACTERS || element.children.length > MOST_PARTS)) {
       element.prepend(cut);

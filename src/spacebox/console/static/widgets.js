@@ -17,7 +17,11 @@ export function badge(state, text = words(state)) {
 }
 
 export function toast(text, tone = "") {
-  const note = h(`div.toast.${tone}`, h("span", text), h("button.quiet", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×"));
+  const note = h(
+    `div.toast.${tone}`,
+    h("span", text),
+    h("button.quiet", { "aria-label": "Dismiss", onclick: () => note.remove() }, "×"),
+  );
   document.getElementById("toasts").append(note);
   setTimeout(() => note.remove(), tone ? 15000 : 4000);
 }
@@ -43,8 +47,14 @@ export function button(label, work, kind = "") {
 export const actions = (...children) => h("div.actions", children);
 export const muted = (...children) => h("span.muted", children);
 export const mono = (...children) => h("span.mono", children);
-export const empty = (title, ...children) => h("div.empty", h("h3", title), children.map((each) => (typeof each === "string" ? h("p", each) : each)));
-export const card = (title, ...children) => h("section.card", title && h("header", typeof title === "string" ? h("h2", title) : title), children);
+export const empty = (title, ...children) =>
+  h(
+    "div.empty",
+    h("h3", title),
+    children.map((each) => (typeof each === "string" ? h("p", each) : each)),
+  );
+export const card = (title, ...children) =>
+  h("section.card", title && h("header", typeof title === "string" ? h("h2", title) : title), children);
 export const padded = (...children) => h("div.padded.stack", children);
 
 export function heading(title, about, ...buttons) {
@@ -56,19 +66,34 @@ export function heading(title, about, ...buttons) {
 export function table(rows, columns, otherwise, key = (row) => row.id) {
   if (!rows.length) return otherwise;
   const titles = Object.keys(columns);
-  const cell = (row, title) => h("td", { "data-label": title }, title ? h("div", columns[title](row) ?? "–") : actions(columns[title](row)));
+  const cell = (row, title) =>
+    h(
+      "td",
+      { "data-label": title },
+      title ? h("div", columns[title](row) ?? "–") : actions(columns[title](row)),
+    );
   const head = titles.map((title) => h("th", { scope: "col" }, title || h("span.unseen", "Actions")));
-  const body = rows.map((row) => h("tr", { "data-key": key(row) }, titles.map((title) => cell(row, title))));
+  const body = rows.map((row) =>
+    h(
+      "tr",
+      { "data-key": key(row) },
+      titles.map((title) => cell(row, title)),
+    ),
+  );
   return h("div.scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
 
 export function facts(pairs) {
   const known = Object.entries(pairs).filter(([, value]) => value || value === 0);
-  return h("dl.facts", known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function tabs(base, names, current) {
-  const tab = (name) => Object.assign(link(`${base}/${name}`, capital(name)), { ariaCurrent: name === current ? "page" : null });
+  const tab = (name) =>
+    Object.assign(link(`${base}/${name}`, capital(name)), { ariaCurrent: name === current ? "page" : null });
   return h("nav.tabs", { "aria-label": "Sections" }, names.map(tab));
 }
 
@@ -89,18 +114,27 @@ export function copyable(text) {
 
 /** `choices` maps each value to its text. */
 export function select(attributes, choices, chosen) {
-  return h("select", attributes, Object.entries(choices).map(([value, text]) => h("option", { value, selected: value === chosen }, text)));
+  return h(
+    "select",
+    attributes,
+    Object.entries(choices).map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
 }
 
 export function field(label, name, { hint, choices, rows, ...attributes } = {}) {
   const { value, ...others } = attributes;
   const control = choices
     ? select({ name, ...others }, choices, value)
-    : h(rows ? "textarea.mono" : "input", { name, rows, spellcheck: "false", autocomplete: "off", ...attributes }, rows && value);
+    : h(
+        rows ? "textarea.mono" : "input",
+        { name, rows, spellcheck: "false", autocomplete: "off", ...attributes },
+        rows && value,
+      );
   return h("label.field", h("span", label), control, hint && h("small.muted", hint));
 }
 
-export const check = (label, name, checked) => h("label.check", h("input", { type: "checkbox", name, checked }), label);
+export const check = (label, name, checked) =>
+  h("label.check", h("input", { type: "checkbox", name, checked }), label);
 export const numberOf = (text) => (text === "" ? null : Number(text));
 
 /** `submit` gets the fields' values, and what it throws is shown in the form. */
@@ -123,14 +157,22 @@ export function form(children, submit) {
 }
 
 function modal(title, content) {
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), content(() => dialog.close()));
+  const dialog = h(
+    "dialog",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("h2", title),
+    content(() => dialog.close()),
+  );
   document.body.append(dialog);
   dialog.showModal();
 }
 
 export function ask(title, fields, verb, submit, kind = "primary") {
   modal(title, (close) => {
-    const buttons = actions(h("button", { type: "button", onclick: close }, "Cancel"), h(`button.${kind}`, { type: "submit" }, verb));
+    const buttons = actions(
+      h("button", { type: "button", onclick: close }, "Cancel"),
+      h(`button.${kind}`, { type: "submit" }, verb),
+    );
     return form([...fields, buttons], async (values) => (await submit(values), close(), refresh()));
   });
 }
@@ -140,7 +182,9 @@ export function confirming(verb, title, consequence, work) {
 }
 
 export function reveal(title, text, secret) {
-  modal(title, (close) => h("div.stack", h("p", text), copyable(secret), actions(h("button.primary", { onclick: close }, "Done"))));
+  modal(title, (close) =>
+    h("div.stack", h("p", text), copyable(secret), actions(h("button.primary", { onclick: close }, "Done"))),
+  );
 }
 
 /** Controls whose values are kept in the address. Each is [name, label, choices], or has no choices for a search. */
@@ -162,4 +206,5 @@ export function filters(...controls) {
 }
 
 export const AGES = { "": "Any time", "1h": "Last hour", "24h": "Last day", "168h": "Last week" };
-export const sinceOf = (age) => (parseInt(age) ? new Date(Date.now() - 3600000 * parseInt(age)).toISOString() : null);
+export const sinceOf = (age) =>
+  parseInt(age) ? new Date(Date.now() - 3600000 * parseInt(age)).toISOString() : null;

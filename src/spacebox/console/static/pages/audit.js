@@ -7,8 +7,12 @@ import { liveList } from "../live.js";
 import { AGES, badge, button, card, empty, filters, heading, sinceOf, table } from "../widgets.js";
 
 const PATH = "/v1/audit-events";
-const COMMON = "logIn createSandbox deleteSandbox updateSandbox createCommand runCode allowApproval denyApproval createApiKey revokeApiKey createCredentialReference";
-const ACTIONS = { "": "Any action", ...Object.fromEntries(COMMON.split(" ").map((each) => [each, capital(words(each))])) };
+const COMMON =
+  "logIn createSandbox deleteSandbox updateSandbox createCommand runCode allowApproval denyApproval createApiKey revokeApiKey createCredentialReference";
+const ACTIONS = {
+  "": "Any action",
+  ...Object.fromEntries(COMMON.split(" ").map((each) => [each, capital(words(each))])),
+};
 const KINDS = { system: "spacebox", visitor: "Not logged in", token: "A sandbox's token" };
 
 export function actorOf({ actor }) {
@@ -25,7 +29,10 @@ function spelled([name, value]) {
 }
 
 export function detailsOf({ details }) {
-  const text = Object.entries(details).filter(([name]) => !name.endsWith("_id")).map(spelled).join("  ");
+  const text = Object.entries(details)
+    .filter(([name]) => !name.endsWith("_id"))
+    .map(spelled)
+    .join("  ");
   if (text.length <= 160 && !text.includes("\n")) return text ? h("span.mono.details", text) : null;
   return h("details.details", h("summary.mono", `${text.slice(0, 120).split("\n")[0]}…`), h("pre", text));
 }
@@ -42,5 +49,9 @@ export function audit(signal) {
   };
   const render = (found) => card(null, table(found, columns, empty("No entries match")));
   const save = button("Export", () => download(`${PATH}:export${query(wanted())}`, "audit.jsonl"));
-  return [heading("Audit log", "It is kept outside the sandboxes, and cannot be changed.", save), controls, liveList(signal, (most) => items(PATH, wanted(), most), render, { every: 10, steady: true })];
+  return [
+    heading("Audit log", "It is kept outside the sandboxes, and cannot be changed.", save),
+    controls,
+    liveList(signal, (most) => items(PATH, wanted(), most), render, { every: 10, steady: true }),
+  ];
 }

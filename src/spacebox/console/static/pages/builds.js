@@ -12,9 +12,16 @@ const stateOf = (each) => badge(each.state === "running" ? "building" : each.sta
 export function startBuild(name) {
   const fields = [
     field("Template", "template", { value: name, required: true, placeholder: "NAME or NAME:TAG" }),
-    field("Dockerfile", "dockerfile", { rows: 10, value: "FROM seed\nRUN ", required: true, hint: "To copy files in, use `spacebox template build`." }),
+    field("Dockerfile", "dockerfile", {
+      rows: 10,
+      value: "FROM seed\nRUN ",
+      required: true,
+      hint: "To copy files in, use `spacebox template build`.",
+    }),
   ];
-  ask("Build a template", fields, "Build", async ({ template, dockerfile }) => go(`builds/${(await call("POST", "/v1/builds", { template: template.trim(), dockerfile })).id}`));
+  ask("Build a template", fields, "Build", async ({ template, dockerfile }) =>
+    go(`builds/${(await call("POST", "/v1/builds", { template: template.trim(), dockerfile })).id}`),
+  );
 }
 
 export function buildList(signal, template) {
@@ -22,11 +29,15 @@ export function buildList(signal, template) {
     Build: (each) => link(`builds/${each.id}`, mono(shortId(each.id))),
     Template: (each) => `${each.template}:${each.tags}`,
     State: stateOf,
-    Took: (each) => each.completed_at && milliseconds(new Date(each.completed_at) - new Date(each.created_at)),
+    Took: (each) =>
+      each.completed_at && milliseconds(new Date(each.completed_at) - new Date(each.created_at)),
     Started: (each) => ago(each.created_at),
   };
   const render = (found) => table(found, columns, empty("No builds in the last 30 days"));
-  return card("Builds", liveList(signal, (most) => items("/v1/builds", { template }, most), render, { first: 10 }));
+  return card(
+    "Builds",
+    liveList(signal, (most) => items("/v1/builds", { template }, most), render, { first: 10 }),
+  );
 }
 
 async function follow(signal, path, pane) {
@@ -46,11 +57,17 @@ async function follow(signal, path, pane) {
 export function build(signal, id) {
   const [path, pane] = [`/v1/builds/${id}`, outputPane("Build log")];
   function render(found) {
-    const next = found.completed_at ? found.reference && link(`templates/${found.template}`, "Go to the template") : button("Cancel", () => call("POST", `${path}:cancel`), "risky");
+    const next = found.completed_at
+      ? found.reference && link(`templates/${found.template}`, "Go to the template")
+      : button("Cancel", () => call("POST", `${path}:cancel`), "risky");
     const head = heading(`Build of ${found.template}`, mono(found.id), next);
     head.querySelector("h1").append(" ", stateOf(found));
     return [head, found.error && h("div.problem", capital(found.error.message))];
   }
   follow(signal, path, pane);
-  return [h("div.crumbs", link("templates", "← Templates")), live(signal, () => get(path), render), card("Log", pane.element)];
+  return [
+    h("div.crumbs", link("templates", "← Templates")),
+    live(signal, () => get(path), render),
+    card("Log", pane.element),
+  ];
 }

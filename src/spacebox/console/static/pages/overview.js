@@ -20,17 +20,37 @@ const total = (starts) => starts.pool + starts.snapshot + starts.cold;
 const figure = (name, value, remark) => h("div.card.figure", muted(name), h("strong", value), muted(remark));
 
 function firstSteps() {
-  const ways = h("div.columns", h("div.stack", h("h3", "In a terminal"), copyable(SHELL)), h("div.stack", h("h3", "In Python"), copyable(PYTHON)));
-  const remark = h("p.muted", "On another machine, run ", h("code", `spacebox login ${location.origin}`), " first.");
-  return card([h("h2", "Make your first sandbox"), button("Create one here", createSandbox, "primary")], padded(ways, remark));
+  const ways = h(
+    "div.columns",
+    h("div.stack", h("h3", "In a terminal"), copyable(SHELL)),
+    h("div.stack", h("h3", "In Python"), copyable(PYTHON)),
+  );
+  const remark = h(
+    "p.muted",
+    "On another machine, run ",
+    h("code", `spacebox login ${location.origin}`),
+    " first.",
+  );
+  return card(
+    [h("h2", "Make your first sandbox"), button("Create one here", createSandbox, "primary")],
+    padded(ways, remark),
+  );
 }
 
 function figures({ sandboxes, starts }, pending) {
   const count = total(starts);
   return h(
     "div.figures",
-    figure("Running", link("sandboxes?state=running", sandboxes.running ?? 0), `${sandboxes.paused ?? 0} paused, ${sandboxes.suspended ?? 0} suspended`),
-    figure("Median start", milliseconds(starts.median_ms), count ? `95% within ${milliseconds(starts.p95_ms)}` : "No create yet"),
+    figure(
+      "Running",
+      link("sandboxes?state=running", sandboxes.running ?? 0),
+      `${sandboxes.paused ?? 0} paused, ${sandboxes.suspended ?? 0} suspended`,
+    ),
+    figure(
+      "Median start",
+      milliseconds(starts.median_ms),
+      count ? `95% within ${milliseconds(starts.p95_ms)}` : "No create yet",
+    ),
     figure("Pool hits", count ? percent(starts.pool / count) : "–", `${starts.pool} of ${count} creates`),
     figure("Approvals", link("approvals", pending), "waiting for a person"),
   );
@@ -39,24 +59,57 @@ function figures({ sandboxes, starts }, pending) {
 function charts({ periods, starts, complete }) {
   const times = periods.map((each) => each.since);
   const series = (name, tone, key) => ({ name, tone, values: periods.map((each) => each[key]) });
-  const either = (chart) => (total(starts) ? padded(chart, !complete && muted("Of the latest 5,000 creates.")) : empty("No creates in this time"));
+  const either = (chart) =>
+    total(starts)
+      ? padded(chart, !complete && muted("Of the latest 5,000 creates."))
+      : empty("No creates in this time");
   const lengths = [series("95th percentile", "second", "p95_ms"), series("Median", "first", "median_ms")];
-  const paths = [series("Warm pool", "first", "pool"), series("Snapshot", "second", "snapshot"), series("Cold boot", "third", "cold")];
+  const paths = [
+    series("Warm pool", "first", "pool"),
+    series("Snapshot", "second", "snapshot"),
+    series("Cold boot", "third", "cold"),
+  ];
   return h(
     "div.columns",
-    card("Start times", either(lines({ label: "Start times", times, series: lengths, format: milliseconds }))),
-    card("Pool hits", either(stackedBars({ label: "Creates by path", times, series: paths, format: String }))),
+    card(
+      "Start times",
+      either(lines({ label: "Start times", times, series: lengths, format: milliseconds })),
+    ),
+    card(
+      "Pool hits",
+      either(stackedBars({ label: "Creates by path", times, series: paths, format: String })),
+    ),
   );
 }
 
 function capacity({ quotas, usage }, workers) {
   const bar = (name, used, most, format) =>
-    h("div.gauge", h("span", name), muted(format(used), most == null ? ", no quota" : ` of ${format(most)}`), most != null && meter(used, most, name));
+    h(
+      "div.gauge",
+      h("span", name),
+      muted(format(used), most == null ? ", no quota" : ` of ${format(most)}`),
+      most != null && meter(used, most, name),
+    );
   const hosts = workers.filter((each) => each.reachable);
   const sum = (key) => hosts.reduce((all, each) => all + each[key], 0);
-  const names = { memory_mib: "Memory", snapshot_mib: "Snapshots", template_mib: "Templates", volume_mib: "Volumes" };
-  const own = [bar("Sandboxes", usage.sandboxes, quotas.sandboxes, String), Object.entries(names).map(([key, name]) => bar(name, usage[key], quotas[key], mib))];
-  const fleet = hosts.length > 0 && bar(`Memory promised on ${hosts.length === 1 ? "the worker" : `${hosts.length} workers`}`, sum("promised_mib"), sum("most_mib"), mib);
+  const names = {
+    memory_mib: "Memory",
+    snapshot_mib: "Snapshots",
+    template_mib: "Templates",
+    volume_mib: "Volumes",
+  };
+  const own = [
+    bar("Sandboxes", usage.sandboxes, quotas.sandboxes, String),
+    Object.entries(names).map(([key, name]) => bar(name, usage[key], quotas[key], mib)),
+  ];
+  const fleet =
+    hosts.length > 0 &&
+    bar(
+      `Memory promised on ${hosts.length === 1 ? "the worker" : `${hosts.length} workers`}`,
+      sum("promised_mib"),
+      sum("most_mib"),
+      mib,
+    );
   return card("Capacity", padded(fleet, h("div.gauges", own)));
 }
 

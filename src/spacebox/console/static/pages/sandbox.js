@@ -31,8 +31,12 @@ export function sandbox(signal, id, wanted) {
     if (usable === (usable = now)) return;
     ending.abort();
     ending = new AbortController();
-    const resting = () => card(null, empty("The sandbox is not running", `Its ${tab} can be opened once it is.`));
-    fill(body, now === null ? null : now ? TABS[tab](AbortSignal.any([signal, ending.signal]), box) : resting());
+    const resting = () =>
+      card(null, empty("The sandbox is not running", `Its ${tab} can be opened once it is.`));
+    fill(
+      body,
+      now === null ? null : now ? TABS[tab](AbortSignal.any([signal, ending.signal]), box) : resting(),
+    );
     strip.hidden = now === null;
   }
 
@@ -53,5 +57,11 @@ export function sandbox(signal, id, wanted) {
     return [head, found.failure && h("div.problem", capital(found.failure.message))];
   }
 
-  return [h("div.crumbs", link("sandboxes", "← Sandboxes")), live(signal, load, render), pendingApprovals(signal, id), strip, body];
+  return [
+    h("div.crumbs", link("sandboxes", "← Sandboxes")),
+    live(signal, load, render),
+    pendingApprovals(signal, id),
+    strip,
+    body,
+  ];
 }

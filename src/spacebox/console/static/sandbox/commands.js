@@ -17,8 +17,10 @@ async function follow(signal, path, pane, ended) {
   const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
   try {
     for await (const frame of events(`${path}/events`, signal)) {
-      if (frame.data_base64) pane.add(decoders[frame.type].decode(fromBase64(frame.data_base64), { stream: true }), frame.type);
-      if (frame.type === "resync_required") pane.add("The sandbox has not kept the earlier output.\n", "aside");
+      if (frame.data_base64)
+        pane.add(decoders[frame.type].decode(fromBase64(frame.data_base64), { stream: true }), frame.type);
+      if (frame.type === "resync_required")
+        pane.add("The sandbox has not kept the earlier output.\n", "aside");
       if (frame.type === "error") pane.add(`\n${frame.message}`, "aside");
       if (frame.type === "process_exited") pane.add(`\nEnded with ${frame.exit_code}.`, "aside");
     }
@@ -38,9 +40,18 @@ export function commands(signal, box) {
     const [path, pane] = [`${box.path}/processes/${id}`, outputPane("Output")];
     const runs = box.latest.state === "running";
     const kill = runs && !process.exit && button("Kill", () => request("POST", `${path}:kill`), "risky");
-    const where = [process.user && `as ${process.user}`, process.cwd && `in ${process.cwd}`].filter(Boolean).join(" ");
-    fill(detail, card([h("pre.command", { tabindex: 0 }, shell(process.command)), actions(muted(where), kill)], pane.element));
-    if (runs) follow(AbortSignal.any([signal, leaving.signal]), path, pane, () => (kill && kill.remove(), refresh()));
+    const where = [process.user && `as ${process.user}`, process.cwd && `in ${process.cwd}`]
+      .filter(Boolean)
+      .join(" ");
+    fill(
+      detail,
+      card(
+        [h("pre.command", { tabindex: 0 }, shell(process.command)), actions(muted(where), kill)],
+        pane.element,
+      ),
+    );
+    if (runs)
+      follow(AbortSignal.any([signal, leaving.signal]), path, pane, () => (kill && kill.remove(), refresh()));
     else pane.add("The output is in the sandbox, which is not running.", "aside");
     refresh();
   }
@@ -52,7 +63,10 @@ export function commands(signal, box) {
       h(
         "button.entry",
         { "aria-pressed": String(session.id === chosen), onclick: () => choose(session) },
-        h("span.mono.line", session.kind === "terminal" ? "A terminal" : shell(session.process.command).slice(0, 300)),
+        h(
+          "span.mono.line",
+          session.kind === "terminal" ? "A terminal" : shell(session.process.command).slice(0, 300),
+        ),
         h("span.actions", outcome(session.process), muted(ago(session.process.started_at))),
       ),
     );
@@ -64,7 +78,12 @@ export function commands(signal, box) {
 
   function render(found) {
     detail.hidden = !found.length;
-    return card(null, found.length ? h("ul.entries", found.map(entry)) : empty("No commands", "Those of the last 24 hours are listed here."));
+    return card(
+      null,
+      found.length
+        ? h("ul.entries", found.map(entry))
+        : empty("No commands", "Those of the last 24 hours are listed here."),
+    );
   }
 
   return h("div.split", liveList(signal, load, render, { first: 50 }), detail);

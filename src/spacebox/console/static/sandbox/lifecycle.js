@@ -20,16 +20,31 @@ const CONSEQUENCES = {
   recover: "It goes back to its last stored snapshot. All that came after that is lost.",
 };
 
-export const stateOf = (sandbox) => [badge(sandbox.state), sandbox.unreachable && [" ", badge("unreachable")]];
+export const stateOf = (sandbox) => [
+  badge(sandbox.state),
+  sandbox.unreachable && [" ", badge("unreachable")],
+];
 
 export function lifecycle(sandbox, inRow) {
   const path = `/v1/sandboxes/${sandbox.id}`;
   const possible = sandbox.unreachable ? ["recover"] : (ACTIONS[sandbox.state] ?? []);
-  const offered = possible.filter((each) => each !== "boot" || sandbox.runtime === "firecracker").slice(0, inRow ? 1 : undefined);
+  const offered = possible
+    .filter((each) => each !== "boot" || sandbox.runtime === "firecracker")
+    .slice(0, inRow ? 1 : undefined);
   const control = (action) => {
     const [verb, work] = [capital(action), () => perform("POST", `${path}:${action}`)];
-    return action in CONSEQUENCES ? confirming(verb, `${verb} ${nameOf(sandbox)}?`, CONSEQUENCES[action], work) : button(verb, work);
+    return action in CONSEQUENCES
+      ? confirming(verb, `${verb} ${nameOf(sandbox)}?`, CONSEQUENCES[action], work)
+      : button(verb, work);
   };
   const remove = async () => (await perform("DELETE", path), inRow || go("sandboxes"));
-  return [offered.map(control), confirming("Delete", `Delete ${nameOf(sandbox)}?`, "Its files, processes and checkpoints go with it, for good.", remove)];
+  return [
+    offered.map(control),
+    confirming(
+      "Delete",
+      `Delete ${nameOf(sandbox)}?`,
+      "Its files, processes and checkpoints go with it, for good.",
+      remove,
+    ),
+  ];
 }

@@ -27,7 +27,9 @@ function details(sandbox) {
   const { template, start } = sandbox;
   const isNamed = template && !template.startsWith("snap_");
   const known = facts({
-    Template: isNamed ? link(`templates/${template.split(/[:@]/)[0]}`, template) : (template ?? sandbox.image),
+    Template: isNamed
+      ? link(`templates/${template.split(/[:@]/)[0]}`, template)
+      : (template ?? sandbox.image),
     Runtime: sandbox.runtime,
     Worker: sandbox.worker,
     Created: ago(sandbox.created_at),
@@ -36,9 +38,14 @@ function details(sandbox) {
     Deadline: sandbox.deadline && ago(sandbox.deadline),
     "Forked from": sandbox.forked_from && sandboxLink(sandbox.forked_from),
     Volumes: sandbox.volume_mounts.map((each) => `${each.volume} at ${each.mount}`).join(", "),
-    Metadata: Object.keys(sandbox.metadata).length > 0 && Object.entries(sandbox.metadata).map(([key, value]) => h("div", mono(`${key}=${value}`))),
+    Metadata:
+      Object.keys(sandbox.metadata).length > 0 &&
+      Object.entries(sandbox.metadata).map(([key, value]) => h("div", mono(`${key}=${value}`))),
   });
   return card("Details", padded(known));
 }
 
-export const summary = (signal, box) => [live(signal, () => get(`${box.path}/usage`), charts, { every: 5 }), live(signal, () => box.latest, details)];
+export const summary = (signal, box) => [
+  live(signal, () => get(`${box.path}/usage`), charts, { every: 5 }),
+  live(signal, () => box.latest, details),
+];

@@ -17,16 +17,26 @@ const OPTIONS = {
 async function sessionFor(box, screen) {
   const stored = `spacebox.terminal ${box.id}`;
   const known = sessionStorage.getItem(stored);
-  const rejoined = known && (await call("POST", `${box.path}/sessions/${known}:renew`).catch((error) => (error.status >= 400 && error.status < 500 ? null : Promise.reject(error))));
+  const rejoined =
+    known &&
+    (await call("POST", `${box.path}/sessions/${known}:renew`).catch((error) =>
+      error.status >= 400 && error.status < 500 ? null : Promise.reject(error),
+    ));
   if (rejoined && rejoined.state !== "closed") return rejoined;
-  const made = await call("POST", `${box.path}/terminal-sessions`, { command: SHELL, size: { cols: screen.cols, rows: screen.rows } });
+  const made = await call("POST", `${box.path}/terminal-sessions`, {
+    command: SHELL,
+    size: { cols: screen.cols, rows: screen.rows },
+  });
   sessionStorage.setItem(stored, made.id);
   return made;
 }
 
 /** One connection. It gives true if the shell has ended. */
 function converse(signal, { attach }, screen, place, say) {
-  const address = new URL(attach.url + (place.id ? `?last_event_id=${place.id}` : ""), location.origin.replace(/^http/, "ws"));
+  const address = new URL(
+    attach.url + (place.id ? `?last_event_id=${place.id}` : ""),
+    location.origin.replace(/^http/, "ws"),
+  );
   const socket = new WebSocket(address);
   const send = (frame) => socket.readyState === WebSocket.OPEN && socket.send(JSON.stringify(frame));
   const resize = () => send({ type: "resize", cols: screen.cols, rows: screen.rows });
@@ -35,7 +45,11 @@ function converse(signal, { attach }, screen, place, say) {
   function type(text) {
     const data = new TextEncoder().encode(text);
     for (let start = 0; start < data.length; start += INPUT_BYTES) {
-      send({ type: "input", seq: ++seq, data_base64: btoa(String.fromCharCode(...data.subarray(start, start + INPUT_BYTES))) });
+      send({
+        type: "input",
+        seq: ++seq,
+        data_base64: btoa(String.fromCharCode(...data.subarray(start, start + INPUT_BYTES))),
+      });
     }
   }
 
@@ -49,18 +63,23 @@ function converse(signal, { attach }, screen, place, say) {
       listeners = [screen.onResize(resize), screen.onData(type)];
       say("Connected. Shift+Tab leaves the terminal.");
     }
-    if (frame.type === "process_exited" || (frame.type === "closed" && frame.reason === "revoked")) outcome = true;
+    if (frame.type === "process_exited" || (frame.type === "closed" && frame.reason === "revoked"))
+      outcome = true;
     if (frame.type === "error" && !frame.retryable && !("seq" in frame)) outcome = new Refusal(frame.message);
   };
   signal.addEventListener("abort", () => socket.close());
   return new Promise((resolve, reject) => {
-    socket.onclose = () => (listeners.forEach((each) => each.dispose()), outcome instanceof Error ? reject(outcome) : resolve(outcome));
+    socket.onclose = () => (
+      listeners.forEach((each) => each.dispose()),
+      outcome instanceof Error ? reject(outcome) : resolve(outcome)
+    );
   });
 }
 
 async function run(signal, box, screen, status) {
   const say = (...content) => fill(status, muted(content[0]), content.slice(1));
-  const again = (label) => button(label, () => (screen.reset(), screen.focus(), void run(signal, box, screen, status)));
+  const again = (label) =>
+    button(label, () => (screen.reset(), screen.focus(), void run(signal, box, screen, status)));
   const place = {};
   say("Connecting…");
   while (!signal.aborted) {
@@ -87,7 +106,13 @@ export function terminal(signal, box) {
   function onload() {
     const { Terminal, FitAddon, document: inside } = frame.contentWindow;
     if (!Terminal || !FitAddon) {
-      return fill(element, empty("This server lacks xterm.js", "`spacebox setup` fetches it. A fleet's control takes it from the package node-xterm."));
+      return fill(
+        element,
+        empty(
+          "This server lacks xterm.js",
+          "`spacebox setup` fetches it. A fleet's control takes it from the package node-xterm.",
+        ),
+      );
     }
     const [screen, fitter] = [new Terminal(OPTIONS), new FitAddon.FitAddon()];
     screen.loadAddon(fitter);
