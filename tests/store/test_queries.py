@@ -247,7 +247,7 @@ def calls(db, now):
         claims.taken: [["sbx"]],
         claims.release: ["sbx", "home-1"],
         claims.remove_replicas: ["home-", now],
-        claims.add_shared_key: ["name", "sealed"],
+        claims.set_shared_key: ["name", "sealed"],
         claims.shared_key: ["name"],
         blobs.add: [
             blob := Blob("key", now, "snapshot/snap", saved=Saved(1, 1, True, True, "", (), ("drive/a",)))

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 import spacebox
 from spacebox.api import metrics, openapi
-from spacebox.api.admin import auth, organizations, pools, workers
+from spacebox.api.admin import auth, organizations, pools, rotations, workers
 from spacebox.api.e2b.entry import E2b
 from spacebox.api.gate import Gate
 from spacebox.api.mcp import Mcp
@@ -87,6 +87,7 @@ def create(
         auth,
         organizations,
         pools,
+        rotations,
         workers,
     ):
         app.router.routes += module.router(control).routes

@@ -97,6 +97,6 @@ def connect(chosen: Settings, *, start: bool = False, as_operator: bool = False)
         except SpaceError as error:
             if error.code is Code.UNAUTHORIZED and (as_operator or not chosen.api_token):
                 raise unmet(
-                    f"{key} has been revoked. Delete it and restart the server to get a new one"
+                    f"{key} has expired or been revoked. Delete it and restart the server to get a new one"
                 ) from None
             raise

@@ -26,10 +26,12 @@ from spacebox.cli import (
     ports,
     processes,
     registries,
+    rotation,
     sandboxes,
     snapshots,
     templates,
     top,
+    verify,
     volumes,
     webhooks,
 )
@@ -49,7 +51,7 @@ def root() -> None:
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
-    *(*fleet.COMMANDS, *backups.COMMANDS),
+    *(*fleet.COMMANDS, *backups.COMMANDS, rotation.rotate, verify.verify),
     *(templates.template, registries.registry, pools.pool),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
     *(approvals.approvals, webhooks.webhook, audit.audit, top.top, mcp.mcp, completion.completion),

@@ -13,13 +13,14 @@ from typing import IO
 from sqlalchemy import Connection
 
 import spacebox
-from spacebox.control import changes, installation, moves, shipping, transitions
+from spacebox.control import changes, installation, keyring, moves, shipping, transitions
 from spacebox.control.authority import FleetAuthority
 from spacebox.control.fleet import Fleet
 from spacebox.control.installation import Parts
 from spacebox.model import states, times
 from spacebox.model.builds.requests import BuildState
 from spacebox.model.errors import SpaceError, unmet
+from spacebox.model.keyrings import Ring
 from spacebox.model.parcels import Blob, Kind, Saved, split
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Failure, State
@@ -66,6 +67,7 @@ class Manifest:
     files: dict[str, str] = field(default_factory=dict, repr=False)
     """The home's credentials and settings."""
     parcels: tuple[Entry, ...] = ()
+    ring: Ring | None = None
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,10 @@ async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, 
         writer = _Writer(parts, archive)
         await writer.fleet.refresh()
         local = writer.fleet.link(None).id if parts.local else None
+        ring = await parts.keyring.refresh()
         wanted, revision = await parts.db.read(lambda db: (_listing(db, local, live), _dump(db, archive)))
+        if (await parts.keyring.refresh()).sealing != ring.sealing:
+            raise unmet("the key of the secrets has just been rotated; try again")
         for each in wanted:
             try:
                 await writer.add(each)
@@ -175,7 +180,7 @@ async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, 
                 ) from None
         authority = parts.authority.key + parts.authority.certificate
         keys, entries = (parts.master_key.hex(), authority), tuple(writer.entries.values())
-        manifest = Manifest(FORMAT, spacebox.__version__, revision, *keys, dict(home_files), entries)
+        manifest = Manifest(FORMAT, spacebox.__version__, revision, *keys, dict(home_files), entries, ring)
         archive.writestr(_MANIFEST, codec.encode(manifest))
     return _counts(manifest)
 
@@ -262,6 +267,10 @@ async def restore(
                 installation.AUTHORITY,
                 lambda: manifest.authority,
             )
+            if manifest.ring:
+                keyring.share(
+                    connection, bytes.fromhex(manifest.master_key), codec.encode(manifest.ring).decode()
+                )
         keep_keys()
 
     await db.write(record)

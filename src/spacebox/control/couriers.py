@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import changes, meters
 from spacebox.control.fleet import Fleet
-from spacebox.control.keys import Sealer
+from spacebox.control.keyring import Keyring
 from spacebox.model import limits, times
 from spacebox.model.errors import SpaceError
 from spacebox.model.fleet import Feature
@@ -40,10 +40,10 @@ def _take(db: Connection, busy: list[str]) -> tuple[Delivery, Webhook] | None:
 
 
 class Couriers:
-    def __init__(self, db: Database, view: Fleet, sealer: Sealer) -> None:
+    def __init__(self, db: Database, view: Fleet, keyring: Keyring) -> None:
         self._db = db
         self._fleet = view
-        self._sealer = sealer
+        self._keyring = keyring
         self._news = asyncio.Event()
         self._under_way: Counter[str] = Counter()
         db.hearers.append(self._hear)
@@ -54,7 +54,7 @@ class Couriers:
 
     async def _post(self, delivery: Delivery, webhook: Webhook) -> Posted | None:
         """None if no gateway could be asked."""
-        if (secret := self._sealer.open(webhook.org_id, webhook.id, webhook.sealed)) is None:
+        if (secret := await self._keyring.open(webhook.org_id, webhook.id, webhook.sealed)) is None:
             return Posted(error="the webhook's secret does not open with this master key; make it anew")
         post = Post(Endpoint.of(webhook.url), signed_headers(secret, delivery, times.now()), delivery.body)
         fit = [

@@ -65,9 +65,9 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
 
 
 def _holder(db: Connection, hashed: str) -> tuple[ApiKey, Role] | User | None:
-    """A key that is not revoked, with its user's role; or the user of a login that has not expired."""
+    """A key that holds, with its user's role; or the user of a login that has not expired."""
     if found := accounts.key_by_token(db, hashed):
-        return None if found[0].revoked_at else found
+        return found if found[0].holds(times.now()) else None
     return accounts.user_by_login(db, hashed, times.now())
 
 

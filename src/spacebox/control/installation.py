@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import keys
 from spacebox.control.doors import Door, LocalDoor
+from spacebox.control.keyring import Keyring
 from spacebox.control.peers import Peers
 from spacebox.host import files
 from spacebox.host.home import Home
@@ -37,6 +38,8 @@ class Parts:
     peers: Peers
     master_key: bytes
     authority: Authority
+    """The first; the keyring has any later one."""
+    keyring: Keyring
     objects: Objects | None
     stores: bool
     local: Door | None
@@ -95,7 +98,7 @@ def _master_key(settings: Settings, *, apart: bool) -> bytes:
 def shared_key(db: Connection, master_key: bytes, name: str, make: Callable[[], str]) -> str:
     sealer = keys.Sealer(master_key)
     if (sealed := claims.shared_key(db, name)) is None:
-        claims.add_shared_key(db, name, sealed := sealer.seal("", name, make()))
+        claims.set_shared_key(db, name, sealed := sealer.seal("", name, make()))
     if (value := sealer.open("", name, sealed)) is None:
         raise unmet("the master key is not this database's; set SPACE_MASTER_KEY as on the other replicas")
     return value
@@ -142,4 +145,7 @@ async def open_parts(settings: Settings, db: Database, *, apart: bool) -> Parts:
         pem = (await db.write(agree)).encode()
         peers = Replicas(db, _kept(home.replica, lambda: secrets.token_hex(4).encode()).decode())
     local = None if apart else LocalDoor(home.worker_socket)
-    return Parts(db, peers, master_key, keys.read_authority(pem), *found, local)
+    first = keys.read_authority(pem)
+    keyring = Keyring(db, master_key, first, None if settings.database_url else home.keyring)
+    await keyring.refresh()
+    return Parts(db, peers, master_key, first, keyring, *found, local)

@@ -38,7 +38,6 @@ from spacebox.control.following import Following
 from spacebox.control.grants import Grants
 from spacebox.control.identity import Identity
 from spacebox.control.installation import Parts
-from spacebox.control.keys import Sealer
 from spacebox.control.membership import Membership
 from spacebox.control.operations import Operations
 from spacebox.control.overview import Overview
@@ -50,6 +49,7 @@ from spacebox.control.placement.placer import Placer
 from spacebox.control.pools import Pools
 from spacebox.control.ports import Ports
 from spacebox.control.processes import Processes
+from spacebox.control.rotation import Rotation
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.control.scoped_tokens import ScopedTokens
 from spacebox.control.scrapes import Scrapes
@@ -87,13 +87,13 @@ class Control:
         self._placer = placer = Placer(settings, fleet, self._adapter(settings))
         self._agents = agents = Agents(fleet, peers)
         self._activity = activity = Activity(peers)
-        sealer, passwords = Sealer(master_key), Passwords()
-        self._grants = grants = Grants(settings, db, sealer, parts.authority)
+        keyring, passwords = parts.keyring, Passwords()
+        self._grants = grants = Grants(settings, db, keyring)
         self.operations = Operations(db, feed)
         self.pools = pools = Pools(settings, db, fleet, feed)
         steps = Steps(db, fleet, shipping, agents, activity, grants, self.operations, pools)
         self.egress_events = events = EgressEvents(db, peers, feed)
-        self.registry_logins = Logins(db, sealer)
+        self.registry_logins = Logins(db, keyring)
         self._collector = collector = Collector(settings, db, fleet, peers, pools, feed)
         shops, images = (
             Workshops(db, fleet, shipping, collector),
@@ -122,7 +122,7 @@ class Control:
         self.snapshots = Snapshots(db, sandboxes, controller)
         self.volumes = Volumes(settings, db, fleet, self.attendants.dismissed)
         self.statistics = Statistics(sandboxes, fleet, agents)
-        self.secrets = Secrets(db, sealer, grants, controller, self.operations)
+        self.secrets = Secrets(db, keyring, grants, controller, self.operations)
         runs = Runs(settings, db, controller, self.operations, agents, grants, self.egress_events)
         self._builder = Builder(db, shops, images, runs, built, sandboxes, activity, peers, feed)
         self.builds = Builds(settings, db, shops, self._builder, images, grants, feed)
@@ -132,12 +132,13 @@ class Control:
         self.watches = Watches(sandboxes, self.sessions, agents, activity, feed)
         self.files = Files(sandboxes, agents, activity)
         self.ports = Ports(db, sandboxes, agents, activity, feed, master_key)
+        self.rotation = Rotation(db, keyring, controller, self.operations)
         self.audit = Audit(db)
         self.approvals = Approvals(db, fleet, controller, self.operations)
-        self.webhooks = Webhooks(db, sealer)
+        self.webhooks = Webhooks(db, keyring)
         self.overview = Overview(db, fleet)
         self.scrapes = Scrapes(db, fleet)
-        self._couriers = Couriers(db, fleet, sealer)
+        self._couriers = Couriers(db, fleet, keyring)
 
     def _adapter(self, settings: Settings) -> Adapter:
         if settings.placement == "direct":
@@ -195,7 +196,7 @@ class Control:
                     timekeeper,
                 ),
                 *(self._builder, self._collector, self.pools, self.built_ins, self.attendants, self.sessions),
-                *(self.approvals, self._couriers, Exits(self._db, self._agents, self._peers)),
+                *(self.approvals, self.rotation, self._couriers, Exits(self._db, self._agents, self._peers)),
             ):
                 tasks.create_task(part.run())
             tasks.create_task(housekeeping.expire_rows(self._db, self.settings.audit_days))

@@ -1,5 +1,6 @@
 """Changes to a sandbox that is there. Each is stored at once, and an operation puts it in force."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -10,20 +11,25 @@ from sqlalchemy import Connection
 from spacebox.control import templates
 from spacebox.control.creation import bounded
 from spacebox.control.grants import Grants
+from spacebox.control.operations import Operations
 from spacebox.control.placement.placer import Placer
 from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.host.settings import Settings
 from spacebox.model import limits, schedule, states, times
 from spacebox.model.accounts import Caller
 from spacebox.model.egress.policy import Destination, Policy
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.idle import IdlePolicy, Source
-from spacebox.model.operations import Operation
+from spacebox.model.operations import OPEN, Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, State
 from spacebox.model.volumes import refuse_writable
 from spacebox.store import credentials, idempotency, operations, sandboxes
 from spacebox.store.database import Database
+
+GOVERNED = set(State) - {State.SUSPENDED, State.STOPPED, State.FAILED, State.DELETED}
+"""In these a gateway may have its policy. The others get it as it is at their next start."""
+_REGRANT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,21 @@ def amend_policy(db: Connection, sandbox: Sandbox, policy: Policy) -> None:
     """For a change that needs no further secret, and no further feature of its worker's."""
     egress = replace(sandbox.egress, policy=policy, version=sandbox.egress.version + 1)
     sandboxes.update(db, sandbox, egress=egress, updated_at=times.now())
+
+
+def regrant(db: Connection, sandbox: Sandbox, why: str) -> Operation:
+    """For a change to what its policy is sent with."""
+    sandboxes.update(db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1))
+    return operations.add(db, sandbox.org_id, Action.UPDATE, sandbox.id, why, times.now())
+
+
+async def in_force(waits: Operations, queued: Sequence[Operation], what: str) -> None:
+    deadline = time.monotonic() + _REGRANT_SECONDS
+    for operation in queued:
+        ended = await waits.wait(operation.org_id, operation.id, deadline - time.monotonic())
+        if ended.state in OPEN or (ended.fault and ended.fault.code not in (Code.NOT_FOUND, Code.CONFLICT)):
+            message = f"{what} is stored, but {ended.sandbox_id} does not have it yet; it will follow"
+            raise SpaceError(Code.SERVICE_UNAVAILABLE, message)
 
 
 def _restarted(sandbox: Sandbox) -> schedule.Clocks | None:

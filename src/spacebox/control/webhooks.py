@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from spacebox.control.keys import Sealer
+from spacebox.control.keyring import Keyring
 from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import Caller, Role
 from spacebox.model.errors import forbidden, invalid, not_found, unmet
@@ -28,9 +28,9 @@ def _owned(db: Connection, caller: Caller, webhook_id: str) -> Webhook:
 
 
 class Webhooks:
-    def __init__(self, db: Database, sealer: Sealer) -> None:
+    def __init__(self, db: Database, keyring: Keyring) -> None:
         self._db = db
-        self._sealer = sealer
+        self._keyring = keyring
 
     async def create(self, caller: Caller, url: str, topics: Collection[str]) -> tuple[Webhook, str]:
         """With the secret that signs its messages."""
@@ -39,7 +39,7 @@ class Webhooks:
             raise invalid(f"events takes one or more of {', '.join(SUBSCRIBABLE)}", "events")
         occasions.note(webhook_id=name, host=Endpoint.of(url).host)
         chosen = tuple(each for each in SUBSCRIBABLE if each in topics)
-        webhook = Webhook(name, org_id, url, chosen, self._sealer.seal(org_id, name, secret), times.now())
+        webhook = Webhook(name, org_id, url, chosen, self._keyring.seal(org_id, name, secret), times.now())
 
         def record(db: Connection) -> None:
             if len(webhooks.of_organization(db, org_id)) >= limits.WEBHOOKS:

@@ -54,6 +54,7 @@ class Outside:
         self._proxy = settings.upstream_proxy
         self.proxy_resolves = bool(self._proxy and settings.upstream_proxy_by_name)
         self._probe = Home(settings.home).probe_socket
+        self._probe_certificate = Home(settings.home).probe_certificate
         self._certificates = certificates
         self._routes = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
         self._routes.setblocking(False)
@@ -151,9 +152,16 @@ class Outside:
         with short_path(self._probe) as path:
             return await self._open(socket.AF_UNIX, path, like)
 
+    def _probe_tls(self) -> ssl.SSLContext:
+        """Only root can put a certificate beside the socket, and it counts for those names alone."""
+        try:
+            return ssl.create_default_context(cafile=self._probe_certificate)
+        except OSError:
+            raise Unreachable("the probe has no certificate") from None
+
     async def secure(self, raw: Stream, host: str, seconds: float) -> TlsStream:
         """Raises Unreachable."""
-        stream = TlsStream(raw, self.tls, host)
+        stream = TlsStream(raw, self._probe_tls() if is_probe(host) else self.tls, host)
         try:
             await within(seconds, stream.shake_hands())
         except ssl.SSLCertVerificationError as error:

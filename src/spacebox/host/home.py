@@ -27,11 +27,13 @@ class Home:
         self.worker_socket = self.run / "worker" / "worker.sock"
         self.gateway_socket = self.run / "gateway" / "gateway.sock"
         self.probe_socket = self.run / "probe" / "probe.sock"
+        self.probe_certificate = self.probe_socket.with_suffix(".crt")
         self.stage = self.run / "stage"
 
         # Control's.
         self.control = root / "control"
         self.database = self.control / "spacebox.db"
+        self.keyring = self.control / "keyring.json"
         self.master_key = self.control / "master.key"
         self.authority = self.control / "authority.pem"
         self.blobs = self.control / "blobs"

@@ -60,6 +60,11 @@ class ApiKey:
     updated_at: datetime
     last_used_at: datetime | None = None
     revoked_at: datetime | None = None
+    expires_at: datetime | None = None
+    successor_id: str | None = None
+
+    def holds(self, now: datetime) -> bool:
+        return not (self.revoked_at or (self.expires_at and self.expires_at <= now))
 
 
 class Ability(StrEnum):

@@ -23,6 +23,7 @@ _ENTRIES = {
     "provide": ("chores", "provide"),
     "doctor": ("chores", "doctor"),
     "uninstall": ("chores", "uninstall"),
+    "verify": ("chores", "verify"),
     "bench": ("chores", "bench"),
 }
 

@@ -14,7 +14,9 @@ from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.errors import invalid, unmet
+from spacebox.model.keyrings import Ring
 from spacebox.roles import provisions, unprivileged
+from spacebox.wire import codec
 
 T = TypeVar("T")
 
@@ -116,6 +118,7 @@ def restore(task: Task) -> None:
             files.replace(home.master_key, bytes.fromhex(manifest.master_key))
             if not settings.database_url:
                 files.replace(home.authority, manifest.authority.encode())
+                files.replace(home.keyring, codec.encode(manifest.ring or Ring()))
 
         try:
             with zipfile.ZipFile(source) as archive:

@@ -54,5 +54,6 @@ def shared_key(db: Connection, name: str) -> str | None:
     return sealed
 
 
-def add_shared_key(db: Connection, name: str, sealed: str) -> None:
+def set_shared_key(db: Connection, name: str, sealed: str) -> None:
+    db.execute(shared_keys.delete().filter_by(name=name))
     db.execute(shared_keys.insert(), {"name": name, "sealed": sealed})

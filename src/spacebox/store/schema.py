@@ -86,6 +86,8 @@ api_keys = Table(
     required("updated_at", Moment),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
+    Column("expires_at", Moment),
+    Column("successor_id", Text),
     Index(None, "org_id"),
 )
 

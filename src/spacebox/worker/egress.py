@@ -134,7 +134,7 @@ class Egress:
                         if gateway == self._gateways:
                             hashes = {name: hash(value) for name, value in values.items()}
                             self._in_force[instance.folder.name] = _InForce(grant.version, hashes)
-                            return Equipment.of(policy, authority.certificate if authority else "", packages)
+                            return Equipment.of(policy, authority, packages)
                     await asyncio.sleep(_RETRY_SECONDS)
         raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the gateway did not take the policy: {cause}")
 
