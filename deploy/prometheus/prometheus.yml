@@ -5,7 +5,7 @@ global:
 rule_files: [alerts.yml]
 scrape_configs:
   - job_name: spacebox
-    authorization: { credentials_file: token }
+    authorization: { type: Bearer, credentials_file: token }
     # List each replica of control, and not their load balancer.
     static_configs:
       - targets: ["127.0.0.1:8080"]
@@ -13,4 +13,4 @@ scrape_configs:
     # The workers and their gateways.
     http_sd_configs:
       - url: http://127.0.0.1:8080/metrics/targets
-        authorization: { credentials_file: token }
+        authorization: { type: Bearer, credentials_file: token }

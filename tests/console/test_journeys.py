@@ -72,7 +72,7 @@ def test_from_the_first_snippet_through_a_sandboxs_whole_life(console, api):
     expect(console.get_by_text("spacebox create --name first")).to_be_visible()
     assert console.evaluate("document.cookie") == ""
     press(console, "Create one here")
-    console.get_by_label("Memory").fill("1")
+    console.get_by_label("Memory, MiB").fill("1")
     press(console, "Create")
     expect(console.get_by_role("alert")).to_contain_text("memory_mib")
     answer(console, "Create", name="first", memory_mib="256", allow="origin.test")

@@ -94,7 +94,6 @@ async def test_what_goes_wrong_is_said_in_words(server, api):
         assert "ran out of memory" in await failing("python3 -c 'x = [bytearray(2**20) for _ in range(999)]'")
         assert "access to other.test was denied" in await failing("curl -sS http://other.test/")
         assert "denied" not in await say(client, "run_command", command="curl -sS http://origin.test/")
-        assert "cdn.test is waiting for a person" in await failing("curl http://cdn.test/", timeout_seconds=2)
         assert "no kernels" in await say(client, "run_code", fails=True, code="1")
         assert "missing" in await say(client, "read_file", fails=True, path="missing")
         assert "binary" in await say(client, "read_file", fails=True, path="/bin/sh")
@@ -107,6 +106,7 @@ async def test_what_goes_wrong_is_said_in_words(server, api):
         first = await say(client, "read_file", path="wide")
         rest = await say(client, "read_file", path="wide", offset=int(re.search(r"offset=(\d+)", first)[1]))
         assert first.partition("\n")[0] + rest == "a" + "é" * 9000
+        assert "cdn.test is waiting for a person" in await failing("curl http://cdn.test/", timeout_seconds=2)
 
 
 async def test_it_reaches_only_its_own_sandboxes_and_cannot_widen_its_terms(server, api, tenant):
