@@ -29,6 +29,13 @@ class Tenant:
     api: Api
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=1, help="of the endurance tests")
+    parser.addoption("--kills", type=int, default=6, help="how many roles the chaos test kills")
+    parser.addoption("--sandboxes", type=int, default=200, help="how many the soak makes")
+    parser.addoption("--fuzz", type=int, default=1, help="how many times as long the fuzzers run")
+
+
 def pytest_runtest_logreport(report):
     if report.failed and (IN_RIG or os.environ.get("CI") == "true"):  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)

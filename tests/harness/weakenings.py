@@ -1,8 +1,21 @@
 """Flaws to put into a copy of the source: a file, what it has, and what takes that place or is appended."""
 
+import shutil
 from dataclasses import dataclass
 
+from harness.server import CHECKOUT
+
 END = None
+SOURCE = CHECKOUT / "src/spacebox"
+
+
+def copy_source(folder, edits):
+    """Returns the variables with which a server runs the copy."""
+    copy = shutil.copytree(SOURCE, folder / "spacebox")
+    for file, old, new in edits:
+        text = (copy / file).read_text()
+        (copy / file).write_text(f"{text}\n{new}\n" if old is END else text.replace(old, new))
+    return {"PYTHONPATH": str(folder)}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,15 @@
 """`spacebox verify` passes a sound installation, and each of its checks fails a flawed one."""
 
 import json
-import shutil
 
 import pytest
 from harness.facts import IN_RIG, on_every_runtime
-from harness.server import CHECKOUT
-from harness.weakenings import END, INSTALLATIONS
+from harness.weakenings import END, INSTALLATIONS, SOURCE, copy_source
 
 from spacebox.cli import verify_report
 from spacebox.verify.suite import CHECKS
 
 NAMES = [each.name for each in CHECKS]
-SOURCE = CHECKOUT / "src/spacebox"
 
 
 def verify(server, *arguments, only=(), **options):
@@ -78,11 +75,8 @@ def test_every_check_has_a_weakening_that_fits_the_source():
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", INSTALLATIONS)
 def test_each_check_fails_where_its_promise_is_broken(new_server, world, tmp_path, name):
-    copy = shutil.copytree(SOURCE, tmp_path / "spacebox")
-    for file, old, new in (edit for each in INSTALLATIONS[name] for edit in each.edits):
-        text = (copy / file).read_text()
-        (copy / file).write_text(f"{text}\n{new}\n" if old is END else text.replace(old, new))
-    server = new_server(variables={"PYTHONPATH": str(tmp_path)}, max_processes=96, **world.settings).start()
+    variables = copy_source(tmp_path, (edit for each in INSTALLATIONS[name] for edit in each.edits))
+    server = new_server(variables=variables, max_processes=96, **world.settings).start()
     server.variables.clear()
     checks = [check for each in INSTALLATIONS[name] for check in each.checks.split()]
     try:
