@@ -46,7 +46,7 @@ def _session(stage: Stage, box: Sandbox, *command: str) -> tuple[str, str]:
     made = stage.client.call(
         "POST", f"/v1/sandboxes/{box.id}/commands", {"command": command or ["true"]}, headers=new_key()
     )
-    return f"/v1/sessions/{made['id']}/events", made["attach"]["token"]
+    return made["attach"]["events_url"], made["attach"]["token"]
 
 
 def _refused(stage: Stage, calls: Iterable[Call], statuses: Iterable[int] = (400, 401, 403, 404)) -> str:

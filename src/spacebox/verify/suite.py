@@ -55,7 +55,7 @@ def _outcome(check: Check, stage: Stage, plan: Plan) -> tuple[str, str]:
         return "not run", str(reason)
     except SpaceError as error:
         return ("not run", error.message) if error.code in _NO_ROOM else ("failed", f"error: {error.message}")
-    except (OSError, ValueError, httpx.HTTPError) as error:
+    except (OSError, ValueError, LookupError, httpx.HTTPError) as error:
         return "failed", f"error: {error!r}"
 
 
