@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from spacebox.bench import arrivals, crowds, e2b, lifecycles, oversight, throughput, transfers
+from spacebox.bench import arrivals, crowds, e2b, lifecycles, oversight, scaling, throughput, transfers
 from spacebox.bench.bare_firecracker import BareFirecracker
 from spacebox.bench.bare_gvisor import BareGvisor
 from spacebox.bench.egress import EgressBench
@@ -84,6 +84,7 @@ def run(
                 client, home, runtime, counts.transfers, counts.transfer_mib, counts.files
             ),
             "e2b": lambda: e2b.run(ours, sdk, counts.lifecycles) if sdk else {},
+            "scaling": lambda: scaling.run(ours, counts.transfers),
             "oversight": lambda: oversight.run(warm, ours, 5 * counts.lifecycles),
             "stores": lambda: _stores(warm, ours, postgresql, counts) if postgresql else {},
         }

@@ -27,6 +27,7 @@ PARTS = (
     "egress",
     "files",
     "e2b",
+    "scaling",
     "oversight",
     "stores",
 )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from spacebox.model import ids, limits, times
@@ -50,7 +51,10 @@ def read_object(value: object, field: str, keys: Collection[str] | None, *requir
         raise _wrong(field, "must be an object")
     for key in value:
         if keys is not None and key not in keys:
-            raise _wrong(field, f"has the unknown key {excerpt(key)}; it takes {', '.join(keys)}")
+            nearest = "".join(
+                f". Did you mean {each}?" for each in get_close_matches(str(key)[:64].lower(), keys, 1)
+            )
+            raise _wrong(field, f"has the unknown key {excerpt(key)}; it takes {', '.join(keys)}{nearest}")
     for key in required:
         if value.get(key) is None:
             raise _wrong(f"{field}.{key}", "is required")
