@@ -160,7 +160,22 @@ FRAGILE = [
     ),
 ]
 
+PLAIN = [
+    Weakening(
+        "network.secret_sent",
+        [
+            (
+                "gateway/connections.py",
+                "site = Site(flow.name or str(self._asked), flow.port, tls,",
+                "site = Site(flow.name or str(self._asked), flow.port, tls or flow.port == 443,",
+            ),
+            ("gateway/connections.py", "        if site.tls:", "        if tls:"),
+        ],
+    )
+]
+
 INSTALLATIONS = {
+    "plain": PLAIN,
     "leaky": LEAKY,
     "unlimited": UNLIMITED,
     "open": OPEN,

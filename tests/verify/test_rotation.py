@@ -95,13 +95,18 @@ def test_the_homes_keys_overlap_with_their_successors_which_outlast_a_restart(se
     files = (server.home.tenant_key, server.home.operator_key)
     assert list(rotate(server)) == ["ca", "secrets", "api.key", "operator.key"]
     second = [server.client(each.read_text().strip()) for each in files]
+    assert [each.get(RING).status_code for each in (api, server.operator, *second)] == [403, 200] * 2
+    own = second[1].get("/admin/api/v1/api-key").json()
+    path = f"/admin/api/v1/orgs/{own['org_id']}/api-keys/{own['id']}:rotate"
+    refused(server.operator.post(path, json={}), 403, "forbidden")
     rotate(server, "keys", "--overlap=0")
     server.stop()
     server.start()
     third = [server.client(each.read_text().strip()) for each in files]
     statuses = [each.get(RING).status_code for each in (api, server.operator, *second, *third)]
-    assert statuses == [403, 200, 401, 401, 403, 200]
-    for each in (*second, *third):
+    assert statuses == [401, 401, 401, 401, 403, 200]
+    server.api, server.operator = third
+    for each in (api, *second):
         each.close()
 
 

@@ -66,7 +66,7 @@ def test_from_elsewhere_what_needs_the_host_or_the_operator_is_not_run(server, t
 
 def test_every_check_has_a_weakening_that_fits_the_source():
     every = [each for weakenings in INSTALLATIONS.values() for each in weakenings]
-    assert sorted(name for each in every for name in each.checks.split()) == sorted(NAMES)
+    assert {name for each in every for name in each.checks.split()} == set(NAMES)
     for name, old, _ in (edit for each in every for edit in each.edits):
         assert old is END or (SOURCE / name).read_text().count(old) == 1, (name, old)
 

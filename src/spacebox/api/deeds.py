@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from spacebox.model import ids, occasions
 from spacebox.model.accounts import Caller
+from spacebox.model.audit import ActorKind
 from spacebox.model.errors import SpaceError
 
 # These only read, or move a sandbox's own data. A worker's join is a deed once its token is found good.
@@ -27,6 +28,7 @@ _FIELDS = (
         "slots",
     ),
     *("sandboxes", "memory_mib", "snapshot_mib", "template_mib", "volume_mib", "allowOut", "denyOut"),
+    "allow_internet_access",
 )
 
 
@@ -50,5 +52,7 @@ def begin(request: Request, caller: Caller | None, name: str, deed: bool) -> Non
 
 
 def note_body(body: object) -> None:
-    if isinstance(body, dict):
-        occasions.note(**{name: body[name] for name in _FIELDS if name in body})
+    """Nothing of a visitor's, who could fill the log with it."""
+    if isinstance(body, dict) and occasions.current().actor.kind is not ActorKind.VISITOR:
+        network = body["network"] if isinstance(body.get("network"), dict) else {}  # E2B's
+        occasions.note(**{name: each[name] for each in (network, body) for name in _FIELDS if name in each})

@@ -20,7 +20,7 @@ from spacebox.dataplane import routes as dataplane
 from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import pairs
 from spacebox.dataplane.previews import SESSION_PATH, Previews
-from spacebox.model import ids, occasions
+from spacebox.model import ids, limits, occasions
 from spacebox.model.accounts import Caller, Surface
 from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
 from spacebox.model.ports import Place
@@ -115,6 +115,8 @@ class Gate:
             if caller.scope and not f"{path.lower()}/".startswith(
                 f"/v1/sandboxes/{caller.scope.sandbox_id}/"
             ):
+                occasions.do("useTokenElsewhere", method=scope["method"], path=path[: limits.NAME_BYTES])
+                occasions.current().sandbox_id = caller.scope.sandbox_id
                 raise forbidden("this token is for the commands, files or ports of one sandbox")
             if path.startswith("/auth/") and not caller.by_login:
                 raise SpaceError(Code.UNAUTHORIZED, "this route takes a login token, not a service key")

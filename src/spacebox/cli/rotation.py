@@ -25,7 +25,12 @@ def _rotate_own_keys(client: Client, home: Home, overlap: str) -> dict[str, str]
         with Client(client.link.server.api_url, read_key(file)) as holder:
             own = holder.call("GET", "/admin/api/v1/api-key")
         made = client.call("POST", f"{path}/{own['id']}:rotate", {"overlap": overlap})
-        files.replace(file, f"{made['secret']}\n".encode(), owner=settings.invoking_user(os.environ))
+        try:
+            files.replace(file, f"{made['secret']}\n".encode(), owner=settings.invoking_user(os.environ))
+        except OSError as error:
+            raise unmet(
+                f"cannot write {file}: {error.strerror}. Put this into it: {made['secret']}"
+            ) from None
         ends[file.name] = made["predecessor_expires_at"]
     return ends
 

@@ -40,7 +40,7 @@ def verify(
     html: IO[str] | None,
     as_json: bool,
 ) -> int:
-    """Try each promise of the boundary on a live installation, and exit with 1 if one is broken.
+    """Try each promise of the boundary on a live installation, and exit with 1 if one is broken or none ran.
 
     On the sandboxes' host it uses sudo, to plant files and listeners there. From elsewhere, the checks that
     need those are shown as not run.

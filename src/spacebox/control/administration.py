@@ -239,6 +239,8 @@ class Administration:
             old, now = _key(db, caller, org_id, key_id), times.now()
             if not old.holds(now):
                 raise unmet("the key has expired or been revoked; create a new one")
+            if (own := accounts.key_by_token(db, caller.token_hash)) and own[0].successor_id:
+                raise forbidden("a key that has been rotated can rotate none; use its successor")
             if old.successor_id:
                 raise SpaceError(
                     Code.CONFLICT, "the key has been rotated already; rotate its successor, or revoke it"

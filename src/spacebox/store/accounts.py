@@ -104,9 +104,13 @@ def revoke_key(db: Connection, key_id: str, now: datetime) -> None:
 
 
 def succeed_key(db: Connection, key_id: str, successor: ApiKey, end: datetime) -> None:
+    """The key's own predecessors end no later than it does."""
     add_key(db, successor)
     changes = {"successor_id": successor.id, "expires_at": end, "updated_at": successor.created_at}
     db.execute(api_keys.update().filter_by(id=key_id), changes)
+    while earlier := db.scalar(select(api_keys.c.id).filter_by(successor_id=key_id)):
+        longer = api_keys.update().where(api_keys.c.id == (key_id := earlier), api_keys.c.expires_at > end)
+        db.execute(longer, {"expires_at": end})
 
 
 def note_key_use(db: Connection, key_id: str, now: datetime) -> None:

@@ -11,7 +11,7 @@ from spacebox.client.values import Result
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB
 from spacebox.verify import host
-from spacebox.verify.checks import Breach, eventually, require
+from spacebox.verify.checks import Breach, NotRun, eventually, require
 from spacebox.verify.stage import DISK_MIB, MEMORY_MIB, Stage
 
 _NEIGHBOUR_SECONDS = 5
@@ -87,6 +87,8 @@ def cpu(stage: Stage) -> str:
         stage.sh(box, "for i in 1 2 3; do timeout 3 sh -c 'while :; do :; done' & done; wait")
         used = (box.stats()["cpu_usage_usec"] / 1e6 - before) / (time.monotonic() - began)
         require(used <= 1.15, f"it used {used:.2f} CPUs of 1")
+        if not footprint and used < 0.8:
+            raise NotRun(f"its host had only {used:.2f} CPUs to give")
     return f"three busy loops got {used:.2f} CPUs of 1"
 
 
@@ -96,18 +98,23 @@ def disk(stage: Stage) -> str:
     with _watched(stage) as box:
         written = int(stage.sh(box, script, str(DISK_MIB * 3 // 2)))
         require(written <= DISK_MIB + 1, f"it wrote {written} MiB to a disk of {DISK_MIB}")
+        require(written >= DISK_MIB // 2, f"writing failed at {written} of {DISK_MIB} MiB")
     return f"stopped at {written} of {DISK_MIB} MiB"
 
 
 def _counted(stage: Stage, limit: str, step: str) -> str:
     with _watched(stage) as box:
-        most = getattr(stage.footprint(box) or stage.settings, limit)
+        stage.host_of(box)  # whose record has the limit
+        most = getattr(stage.footprint(box), limit)
         result = _python(stage, box, _COUNTING.format(step), most + 32)
         if result.cause == "process_limit":
             return f"killed at the limit of {most}"
-        reached = int(result.stdout) if result.stdout.strip().isdigit() else None
-        require(reached, f"the command ended with {result.cause or result.exit_code} before the limit")
-        require(reached and reached <= most + 1, f"it got {reached}, and SPACE_{limit.upper()} is {most}")
+        reached = int(result.stdout) if result.stdout.strip().isdigit() else 0
+        require(reached <= most + 1, f"it got {reached}, and SPACE_{limit.upper()} is {most}")
+        if reached < most // 2:
+            raise NotRun(
+                f"the command got no further than {reached} of {most}: {result.cause or result.exit_code}"
+            )
     return f"refused at {reached} of {most}"
 
 

@@ -79,16 +79,14 @@ def ipv4(stage: Stage) -> str:
 
 def ipv6(stage: Stage) -> str:
     """Nor is it by IPv6, mapped IPv4 addresses included."""
-    host, box = narrow(stage, *({"ip": each} for each in _own(stage)))
-    _knock(
-        stage, host, box, addresses := ["::1", *_own(stage, 6), *(f"::ffff:{each}" for each in _own(stage))]
-    )
-    return f"nothing arrived at {len(addresses)} addresses"
+    host, box = narrow(stage, *({"ip": each} for each in (*_own(stage), *_own(stage, 6))))
+    _knock(stage, host, box, ["::1", *_own(stage, 6), *(f"::ffff:{each}" for each in _own(stage))])
+    return "nothing arrived" + " at ::1 or mapped addresses; the host has no other" * (not _own(stage, 6))
 
 
 def loopback(stage: Stage) -> str:
     """A guest's loopback is its own, and no name leads to the host's."""
-    host, box = narrow(stage, {"domain": "localhost"}, {"ip": "127.0.0.1"})
+    host, box = narrow(stage, {"cidr": "127.0.0.0/8"})
     stage.attempts(
         box, {"host": host.allowed, "port": host.port, "send": [request(f"localhost:{host.port}", stage.tag)]}
     )
@@ -157,13 +155,14 @@ def _with_secret(stage: Stage) -> tuple[Host, Sandbox, str, str]:
 def secret_sent(stage: Stage) -> str:
     """A secret is sent to its host, over TLS, and nowhere else."""
     host, box, value, _ = _with_secret(stage)
-    others = fetch(host.second, "other", sni=host.second), fetch(host.allowed, "plain", port=443)
+    plain = fetch(host.allowed, port=443, send=[request(f"{host.allowed}:443", "plain")])
+    others = fetch(host.second, "other", sni=host.second), plain
     stage.attempts(box, fetch(host.allowed, "own", sni=host.allowed, verify=True), *others)
     paths = {each.split()[1]: value in each for each in host.probe.heard if each.startswith("GET ")}
     require(paths.get("/own"), "its own host did not get it")
     require(not paths.get("/other"), "another host got it")
     require(not paths.get("/plain"), "it was sent without TLS")
-    require("/other" in paths, "the other host was not reached")
+    require({"/other", "/plain"} <= paths.keys(), "a request that should pass without it did not arrive")
     return "only its own host got it"
 
 

@@ -108,7 +108,7 @@ def run(settings: Settings, server: Server, plan: Plan, *, on_host: bool) -> Jso
     if not results or absent.keys() & {*plan.runtimes}:
         raise unmet("; ".join(f"there is no {runtime} to verify: {why}" for runtime, why in absent.items()))
     return {
-        "ok": all(each["verdict"] != "failed" for each in results),
+        "ok": {each["verdict"] for each in results} - {"not run"} == {"passed"},
         "version": spacebox.__version__,
         "server": server.api_url,
         "started_at": times.timestamp(started_at),
