@@ -103,6 +103,15 @@ def _listing(db: Connection, local: str | None, live: bool) -> list[_Wanted]:
     return found
 
 
+def _writers(db: Connection) -> dict[str, int]:
+    """The generations of the sandboxes that can write to a volume."""
+    return {
+        each.id: each.generation
+        for each in sandboxes.everyone(db)
+        if any(m.writable for m in each.spec.mounts)
+    }
+
+
 def _dump(db: Connection, archive: zipfile.ZipFile) -> str:
     for table in dumps.tables(db):
         member = zipfile.ZipInfo(f"tables/{table.name}.jsonl")
@@ -167,7 +176,7 @@ async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, 
         writer = _Writer(parts, archive)
         await writer.fleet.refresh()
         local = writer.fleet.link(None).id if parts.local else None
-        ring = await parts.keyring.refresh()
+        ring, writers = await parts.keyring.refresh(), await parts.db.read(_writers)
         wanted, revision = await parts.db.read(lambda db: (_listing(db, local, live), _dump(db, archive)))
         if (await parts.keyring.refresh()).sealing != ring.sealing:
             raise unmet("the key of the secrets has just been rotated; try again")
@@ -178,6 +187,8 @@ async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, 
                 raise unmet(
                     f"{each.entry.parcel} is not to be had: {error.message}. If it has just gone, try again"
                 ) from None
+        if not live and await parts.db.read(_writers) != writers:
+            raise unmet("a sandbox has used a volume during the backup; keep clients away, and try again")
         authority = parts.authority.key + parts.authority.certificate
         keys, entries = (parts.master_key.hex(), authority), tuple(writer.entries.values())
         manifest = Manifest(FORMAT, spacebox.__version__, revision, *keys, dict(home_files), entries, ring)

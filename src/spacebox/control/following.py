@@ -79,7 +79,7 @@ class Following:
             await link.ask(wire.Describe(), wire.Description),
             self._fleet.workers.get(link.id),
         )
-        if link.id != LOCAL and known and known.offer is None:
+        if link.id != LOCAL and known and known.offer is None and self._placer.adapter.vouches:
             await self._shipping.vouch(description.offer.programs.values(), link.id)
         await self._built_ins.publish(link.id, description.templates)
         if known is None or known.offer != description.offer:
@@ -89,7 +89,9 @@ class Following:
         self._controller.open()
 
     async def _compare(self, link: WorkerLink, inventory: wire.Inventory) -> None:
-        found = await self._db.read(partial(inventories.compare, worker_id=link.id, inventory=inventory))
+        found = await self._db.read(
+            compare := partial(inventories.compare, worker_id=link.id, inventory=inventory)
+        )
         for prune in found.stale:  # before the worker counts as reachable, and so before it serves anything
             await link.tell(prune)
         self._controller.doubt(found.doubtful)
@@ -98,6 +100,9 @@ class Following:
         if link.id not in self._in_step:
             await self._controller.settled(found.doubtful - found.waiting)
         if (worker := self._fleet.workers.get(link.id)) and not worker.reachable:
+            again = await self._db.read(compare)  # a delete or a recovery may have come during that wait
+            for prune in (each for each in again.stale if each not in found.stale):
+                await link.tell(prune)
             await self._set_reachable(link.id, True)
         self._in_step.add(link.id)
         self._controller.collect_soon()

@@ -138,7 +138,10 @@ class Membership:
         if known is None or known.public_key != statement.public_key:
             proof = self._authority.token(application.token_id or "").proof(statement.signed)
             if not hmac.compare_digest(proof.encode(), (application.proof or "").encode()):
-                raise forbidden("this worker is not in the fleet, and has no join token of this installation")
+                raise forbidden(
+                    "this worker is not in the fleet, and has no join token of this installation. One that "
+                    "has joined before joins anew once SPACE_HOME/relay is deleted, and loses its sandboxes"
+                )
             occasions.current().actor = Actor(ActorKind.TOKEN, credential_id=application.token_id)
             occasions.do("joinWorker", name=statement.name, address=statement.address)
             await self._db.write(lambda db: self._enroll(db, application))
@@ -191,6 +194,10 @@ class Membership:
                 raise SpaceError(
                     Code.CONFLICT, f"{name} alone has {has}; {remedy}", {"reason": "worker_in_use"}
                 )
+            failed = (each.shape for each in sandboxes.failed_on(db, name))
+            if not force and any(each and each.runtime.has_own_disk for each in failed):
+                message = f"{name} may have the disks of failed microVMs; boot or delete them, or use force"
+                raise SpaceError(Code.CONFLICT, message, {"reason": "worker_in_use"})
             for each in sandboxes.depending_on(db, name):
                 if operations.newest_open(db, each.id):
                     raise SpaceError(
@@ -199,7 +206,8 @@ class Membership:
                 moves.move(db, each, State.FAILED, times.now(), failure=_REMOVED, snapshot_id=None)
             snapshots.unlist(db, _unstored(db, name))
             for volume in volumes.on(db, name):
-                volumes.remove(db, volume.id)
+                unfetched = blobs.get(db, Kind.VOLUME.of(volume.id))  # since a restore
+                (volumes.unsettle if unfetched else volumes.remove)(db, volume.id)
             sandboxes.leave(db, name)
             workers.remove(db, name)
 

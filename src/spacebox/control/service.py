@@ -149,7 +149,14 @@ class Control:
             self._controller.kick(sandbox_id)
 
         return Kubernetes(
-            settings, self._db, self._fleet, self._peers, self._changes, kick, self.membership.new_token
+            settings,
+            self._db,
+            self._fleet,
+            self._peers,
+            self._changes,
+            kick,
+            self.membership.new_token,
+            self._shipping.probe,
         )
 
     @property

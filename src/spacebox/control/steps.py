@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from spacebox.control import checkpoints, meters, transitions
+from spacebox.control import checkpoints, meters, stock, transitions
 from spacebox.control.activity import Activity
 from spacebox.control.agents import Agents
 from spacebox.control.fleet import Fleet
@@ -15,6 +15,7 @@ from spacebox.control.shipping import Shipping
 from spacebox.control.worker_link import WorkerAway
 from spacebox.model import states, times
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.fleet import LOCAL
 from spacebox.model.operations import OPEN, Operation
 from spacebox.model.parcels import Kind
 from spacebox.model.pools import Started
@@ -85,6 +86,10 @@ class Steps:
     async def _save(self, operation: Operation, sandbox: Sandbox, call: wire.Save) -> wire.SnapshotReport:
         assert sandbox.shape
         report = await self._fleet.link(sandbox.worker_id).save(call)
+        if sandbox.worker_id != LOCAL and await self._db.read(
+            partial(stock.is_anothers, sandbox=sandbox, snapshot_id=report.id)
+        ):
+            raise SpaceError(Code.INTERNAL, f"{sandbox.worker_id} has named another sandbox's snapshot")
         meters.snapshots.labels(operation.action, sandbox.shape.runtime).observe(report.size_bytes)
         return report
 

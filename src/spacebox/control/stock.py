@@ -55,8 +55,20 @@ def trusted_programs(db: Connection, worker: Worker | None) -> tuple[str, ...]:
     return (*(worker.programs if worker else ()), *blobs.vouched(db))
 
 
+def is_anothers(db: Connection, sandbox: Sandbox, snapshot_id: str) -> bool:
+    """A worker that got such a one accepted as this sandbox's would be sent it at the next wake."""
+    if sandbox.worker_id == LOCAL or snapshot_id == sandbox.snapshot_id:
+        return False
+    if shared := snapshots.get(db, snapshot_id):
+        return shared.org_id != sandbox.org_id
+    blob = blobs.get(db, Kind.SNAPSHOT.of(snapshot_id))
+    return bool(blob and blob.sandbox_id != sandbox.id) or bool(sandboxes.resting_on(db, snapshot_id))
+
+
 def with_stored(db: Connection, sandbox: Sandbox, holdings: Holdings) -> Holdings:
     """The snapshot that it rests on need not be on its worker."""
+    own = tuple(each for each in holdings.snapshots if not is_anothers(db, sandbox, each.id))
+    holdings = replace(holdings, snapshots=own)
     if not sandbox.snapshot_id or any(each.id == sandbox.snapshot_id for each in holdings.snapshots):
         return holdings
     report = None
@@ -77,7 +89,9 @@ def with_stored(db: Connection, sandbox: Sandbox, holdings: Holdings) -> Holding
 
 
 def last_stored(db: Connection, sandbox: Sandbox, listed: Collection[str]) -> Blob | None:
-    """Of its own snapshots and the `listed` ones. Ids are in the order of time."""
+    """The one that it rests on, else of its own and the `listed` ones. Ids are in the order of time."""
+    if sandbox.snapshot_id and (current := blobs.get(db, Kind.SNAPSHOT.of(sandbox.snapshot_id))):
+        return current
     found = [*blobs.of_sandbox(db, sandbox.id), *(blobs.get(db, Kind.SNAPSHOT.of(each)) for each in listed)]
     return max(filter(None, found), key=lambda each: each.parcel or "", default=None)
 

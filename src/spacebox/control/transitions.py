@@ -139,7 +139,8 @@ def _begin(
         changes = {"failure": None, "shape": replace(sandbox.shape, size=size)}
     if via in (State.STARTING, State.RESTORING):
         memory = (sandbox.shape or changes["shape"]).size.memory_mib
-        if action is not Action.CREATE or not sandbox.memory_mib:  # which says that it has been counted
+        counted = operation.arguments.moving or (action is Action.CREATE and sandbox.memory_mib)
+        if not counted:
             uncounted = sandbox.state in (State.CREATING, State.FAILED)
             quotas.require(db, sandbox.org_id, Usage(int(uncounted), memory))
         worker = _place(db, operation, replace(sandbox, **changes), placer, turn)
@@ -154,9 +155,12 @@ def elsewhere(db: Connection, operation: Operation, placer: Placer, avoid: Colle
     if not (sandbox and sandbox.state in (State.STARTING, State.RESTORING) and placer.adapter.tries_others):
         return None
     if sandbox.snapshot_id or operation.action is Action.CREATE:  # else it needs the disk that lies there
-        with suppress(SpaceError, MustStore):
-            worker = placer.place(db, sandbox, with_memory=operation.action not in _FROM_DISK, avoid=avoid)
-            return sandboxes.update(db, sandbox, **_on(worker, sandbox))
+        place = partial(
+            placer.place, db, sandbox, with_memory=operation.action not in _FROM_DISK, avoid=avoid
+        )
+        for last_resort in (False, True) if operation.arguments.moving else (False,):
+            with suppress(SpaceError, MustStore):
+                return sandboxes.update(db, sandbox, **_on(place(last_resort=last_resort), sandbox))
     return None
 
 
@@ -242,6 +246,8 @@ def complete(db: Connection, operation: Operation, report: SnapshotReport | Star
         passing = operation.action in _ENDING and reached is State.RUNNING
         changes = started | ({} if passing else _resting_on(saved))
         move(db, sandbox, reached, now, operation.arguments.term, **changes)
+    if isinstance(report, Started) and sandbox and sandbox.spec.mounts:  # what a restore left is out of date
+        blobs.drop(db, [Kind.VOLUME.of(each.volume_id) for each in sandbox.spec.mounts], now)
     if isinstance(report, Started):
         operations.note(db, operation, replace(operation.outcome, started=report))
     if saved and reached is State.STOPPED:

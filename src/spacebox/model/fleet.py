@@ -75,6 +75,9 @@ class Load:
     layers: tuple[str, ...] = ()
     """Of its newest ones, as `short` gives them."""
 
+    def has_room(self, shape: Shape) -> bool:
+        return not self.is_short and self.promised_mib + shape.size.memory_mib <= self.most_mib
+
 
 def short(digest: str) -> str:
     return digest.removeprefix("sha256:")[:10]
@@ -163,7 +166,7 @@ def best(workers: Sequence[Worker], need: Need) -> Worker:
         bonus = _FOR_SNAPSHOT * (worker.id == need.holder) + _FOR_LAYERS * cached
         bonus += _FOR_BASE * bool(pools) + _FOR_SLOT * any(each.ready for each in pools)
         share = (load.promised_mib + need.shape.size.memory_mib) / max(1, load.most_mib)
-        return load.is_short or share > 1, share - bonus
+        return not load.has_room(need.shape), share - bonus
 
     return min(workers, key=rank)
 

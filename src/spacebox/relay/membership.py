@@ -63,7 +63,9 @@ class Membership:
         return Address(host, self._port)
 
     def _post(self) -> tuple[int, bytes]:
-        name, token = self._settings.worker_name or socket.gethostname().lower(), self._token
+        name = self._settings.worker_name or socket.gethostname().lower()
+        # To join a database that does not know it would have it destroy all that it holds.
+        token = None if self._admission else self._token
         statement = Statement(
             name, str(self._address()), self._key.public_key().public_bytes_raw().hex(), int(time.time())
         )

@@ -140,6 +140,11 @@ def depending_on(db: Connection, worker_id: str) -> list[Sandbox]:
     return every(Sandbox, db.execute(query.order_by(sandboxes.c.id)))
 
 
+def failed_on(db: Connection, worker_id: str) -> list[Sandbox]:
+    query = _ALL.where(sandboxes.c.worker_id == worker_id, sandboxes.c.state == State.FAILED)
+    return every(Sandbox, db.execute(query))
+
+
 def count_by_worker(db: Connection) -> dict[str, int]:
     query = select(sandboxes.c.worker_id, func.count()).where(_depend_on_their_worker())
     return dict(db.execute(query.group_by(sandboxes.c.worker_id)).all())

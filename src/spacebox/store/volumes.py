@@ -55,6 +55,10 @@ def settle(db: Connection, org_id: str, worker_id: str) -> bool:
     return bool(db.execute(query).rowcount)
 
 
+def unsettle(db: Connection, volume_id: str) -> None:
+    db.execute(volumes.update().filter_by(id=volume_id).values(worker_id=None))
+
+
 def users(db: Connection, volume_id: str, count: int) -> dict[str, bool]:
     """Sandboxes, with whether each writes."""
     query = select(volume_uses.c.sandbox_id, volume_uses.c.writable).where(

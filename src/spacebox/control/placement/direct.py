@@ -12,6 +12,7 @@ from spacebox.model.sandboxes import Sandbox
 class Direct:
     """It reserves nothing: the worker admits a start or refuses it."""
 
+    vouches = True
     tries_others = True
 
     def choose(

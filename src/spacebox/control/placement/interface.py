@@ -17,6 +17,8 @@ class MustReserve(Exception):
 
 
 class Adapter(Protocol):
+    vouches: bool
+    """Whether a worker that joins is taken to be new. Not where every worker holds a join token."""
     tries_others: bool
     """Whether a start that its worker has no room for goes to another."""
 

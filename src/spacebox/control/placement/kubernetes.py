@@ -53,6 +53,7 @@ def _is_over(use: Use) -> bool:
 
 
 class Kubernetes:
+    vouches = False
     tries_others = False
 
     def __init__(
@@ -64,6 +65,7 @@ class Kubernetes:
         feed: changes.Changes,
         kick: Callable[[str], None],
         new_token: Callable[[int, int], Awaitable[str]],
+        probe_blobs: Callable[[], Awaitable[None]],
     ) -> None:
         self._settings = settings
         self._db = db
@@ -74,6 +76,7 @@ class Kubernetes:
         self._moved_at: dict[str, float] = {}
         self._kick = kick
         self._new_token = new_token
+        self._probe_blobs = probe_blobs
 
     def _new_name(self) -> str:
         return f"{self._settings.kubernetes_name}-{secrets.token_hex(6)}"
@@ -168,6 +171,10 @@ class Kubernetes:
         runs = use.state in states.ALIVE and use.generation == reservation.generation and not use.busy
         if sandbox_id and pod.ending and runs and self._moved_at.get(sandbox_id, 0) < time.monotonic():
             self._moved_at[sandbox_id] = time.monotonic() + _MOVE_SECONDS
+            try:
+                await self._probe_blobs()
+            except SpaceError:  # it runs on, and its pod holds the drain
+                return
             move = partial(draining.relocate, sandbox_id=sandbox_id, reason="its pod is evicted")
             if await self._db.write(move, sandbox_id):
                 self._kick(sandbox_id)

@@ -80,7 +80,7 @@ class Placer:
         """To which one that runs could move."""
         need = self.need_of(db, sandbox, with_memory=True)
         others = (each for each in self._fleet.workers.values() if each.id != sandbox.worker_id)
-        return [each for each in others if not fleet.hindrance(each, need)]
+        return [each for each in others if not fleet.hindrance(each, need) and each.load.has_room(need.shape)]
 
     def keeper_for(self, db: Connection, sandbox: Sandbox) -> str:
         """For work on the snapshots of one that has no instance, and no worker within reach."""
@@ -92,9 +92,17 @@ class Placer:
         return fleet.best(fit, need).id
 
     def _choose(
-        self, db: Connection, sandbox: Sandbox, need: Need, avoid: Collection[str], stay: bool
+        self,
+        db: Connection,
+        sandbox: Sandbox,
+        need: Need,
+        avoid: Collection[str],
+        stay: bool,
+        last_resort: bool,
     ) -> Worker:
         known = [each for each in self._fleet.workers.values() if each.id not in avoid]
+        if last_resort:  # a move goes back to a worker that is being drained, rather than nowhere
+            known = [replace(each, mode=Mode.OPEN) for each in known if each.mode is Mode.DRAINING]
         only = need.holder if stay else self._tied_to(db, sandbox)
         if only:
             known = [each for each in known if each.id == only]
@@ -120,6 +128,7 @@ class Placer:
         with_memory: bool,
         avoid: Collection[str] = (),
         stay: bool = False,
+        last_resort: bool = False,
     ) -> Worker:
         """The worker of its next generation."""
         if self._fleet.is_local:
@@ -130,7 +139,7 @@ class Placer:
             holder = workers.get(db, need.holder) if unstored and need.holder else None
             if holder and not holder.reachable:
                 raise fleet.unreachable("the one worker that has the snapshot")
-            worker = self._choose(db, sandbox, need, avoid, stay)
+            worker = self._choose(db, sandbox, need, avoid, stay, last_resort)
             if holder and sandbox.snapshot_id and worker.id != holder.id:
                 raise MustStore(Kind.SNAPSHOT.of(sandbox.snapshot_id), holder.id)
             self._fleet.count_in(worker, need.shape.size.memory_mib, need.pools)
