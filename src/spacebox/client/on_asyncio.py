@@ -50,9 +50,6 @@ class OnAsyncio(Transport):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def close(self) -> None:
-        await self._http.aclose()
-
     def turn(self, line: str) -> AbstractAsyncContextManager[object]:
         return self._lines[line]
 

@@ -8,14 +8,11 @@ from spacebox.model.states import State
 from spacebox.store.schema import organizations, releases, sandboxes, snapshots, templates, volumes
 from spacebox.store.templates import IS_TAGGED
 
-_GET = select(organizations.c.quotas).where(organizations.c.id == bindparam("org"))
+_LOCK = select(organizations.c.quotas).where(organizations.c.id == bindparam("org")).with_for_update()
 
 
 def lock(db: Connection, org_id: str) -> Quotas:
-    """An organization that has none is not locked, so its creates run side by side."""
-    if (quotas := db.scalar(_GET, {"org": org_id}) or Quotas()) != Quotas():
-        db.execute(_GET.with_for_update(key_share=True), {"org": org_id})
-    return quotas
+    return db.scalar(_LOCK, {"org": org_id}) or Quotas()
 
 
 def put(db: Connection, org_id: str, quotas: Quotas) -> None:

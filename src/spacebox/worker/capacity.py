@@ -54,9 +54,6 @@ class Capacity:
             // 4
         )
 
-    def free_memory(self) -> int:
-        return _meminfo("MemAvailable")
-
     def free_disk(self) -> int:
         disk = os.statvfs(self._settings.home)
         return disk.f_bavail * disk.f_frsize
@@ -87,12 +84,9 @@ class Capacity:
                 return growing
             before = {name: before.get(name, size) for name, size in use.items()}
 
-    @property
-    def most_promised_mib(self) -> int:
-        return int(self._settings.memory_overcommit * self.total_memory) // MIB
-
     def admit(self, promised_mib: int, wanted_mib: int) -> None:
-        if promised_mib + wanted_mib > (most := self.most_promised_mib):
+        most = int(self._settings.memory_overcommit * self.total_memory) // MIB
+        if promised_mib + wanted_mib > most:
             raise SpaceError(
                 Code.CAPACITY_UNAVAILABLE,
                 f"the host is full: its sandboxes have {promised_mib} MiB of memory between them, and "

@@ -29,6 +29,7 @@ from spacebox.store.database import Database
 from spacebox.wire import frames
 from spacebox.wire.agent import Agreed, AttachReply, ExitReply
 from spacebox.wire.grants import Grant
+from spacebox.wire.layers import Export
 from spacebox.wire.racing import within
 
 _USUAL = Resources(vcpu=2, memory_mib=2048, disk_mib=16384)
@@ -88,14 +89,14 @@ class Runs:
         return await self._grants.of(await self._db.read(lambda db: self._sandbox(db, build, nothing, True)))
 
     async def last_denial(self, shop: Workshop) -> str:
-        return await self._events.last_denial(shop.org_id, shop.logged_as, shop.worker_id)
+        return await self._events.last_denial(shop.org_id, shop.logged_as)
 
     async def _finish(self, operation: Operation) -> None:
         self._controller.kick(operation.sandbox_id)
         await self._waits.finish(operation)
 
-    async def discard(self, build_id: str) -> None:
-        """Its sandboxes."""
+    async def discard(self, build_id: str | None) -> None:
+        """The sandboxes of one build, or of all."""
 
         def record(db: Connection) -> list[Operation]:
             return [
@@ -131,10 +132,10 @@ class Runs:
         except TimeoutError:
             ending = Exit(ExitStatus.TIMED_OUT, 124, times.now())
         if ending.code:
-            denial = await self._events.last_denial(sandbox.org_id, sandbox.id, sandbox.worker_id)
+            denial = await self._events.last_denial(sandbox.org_id, sandbox.id)
             raise unmet(_complaint(ending) + denial, "step_failed")
         await self._agents.call(sandbox, "end_all", Agreed, grace=0)
-        return await shop.export(sandbox)
+        return await shop.make(Export(shop.holder.name, sandbox.id, sandbox.generation))
 
     async def try_apps(self, build: Build, image: Image) -> None:
         """Raises unless those that are required come up. After a failure, `discard` the sandbox."""

@@ -1,1 +1,0 @@
-"""Chooses the worker on which a sandbox starts."""

@@ -1,1 +1,0 @@
-"""The MCP server. Its tools are written on the SDK, and serve stdio and HTTP alike."""

@@ -1,1 +1,0 @@
-"""`spacebox verify`: tries each promise on a live installation."""
