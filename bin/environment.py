@@ -16,7 +16,7 @@ VENV = CHECKOUT / ".venv"
 PYTHON = VENV / "bin/python"
 STAMP = VENV / "spacebox-stamp"
 
-_NEED_THIS_HOST = ("run", "setup", "serve", "bench", "doctor")
+_NEED_THIS_HOST = ("run", "setup", "serve", "worker", "bench", "doctor")
 
 
 def _stamps(locks: list[Path]) -> set[str]:

@@ -29,6 +29,14 @@ class Tenant:
     api: Api
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=1, help="of the endurance tests")
+    parser.addoption("--kills", type=int, default=6, help="how many roles the chaos test kills")
+    parser.addoption("--sandboxes", type=int, default=200, help="how many the soak makes")
+    parser.addoption("--store-home", help="write a home of this version to that path")
+    parser.addoption("--fuzz", type=int, default=1, help="how many times as long the fuzzers run")
+
+
 def pytest_runtest_logreport(report):
     if report.failed and (IN_RIG or os.environ.get("CI") == "true"):  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)
@@ -121,6 +129,17 @@ def world(shared_world):
 
 
 @pytest.fixture
+def workbench_home(sealed):
+    """It has the templates `base` and `code-interpreter-v1`."""
+    return "workbench"
+
+
+@pytest.fixture
+def workbench(shared_server, workbench_home):
+    return shared_server(set_up=workbench_home, base_snapshots_mib=65536)
+
+
+@pytest.fixture
 def node_archive(sealed):
     """A tar of Node and npm, to unpack at a guest's root."""
     return Path(FACTS["node"])
@@ -135,6 +154,14 @@ def vite_archive(sealed):
 @pytest.fixture
 def chromium(sealed):
     return shutil.which("chromium")
+
+
+@pytest.fixture
+def page(chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_page()
 
 
 @pytest.fixture

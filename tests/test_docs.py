@@ -58,7 +58,7 @@ def broken_links(page):
     return broken
 
 
-@pytest.mark.parametrize("name", ["settings.md", "cli.md", "api.md"])
+@pytest.mark.parametrize("name", ["settings.md", "cli.md", "api.md", "limits.md"])
 def test_a_generated_page_is_up_to_date(generated, name):
     assert (ROOT / "docs" / name).read_text() == generated[name], "run .venv/bin/python bin/reference"
 

@@ -12,14 +12,6 @@ MODULE = 'document.querySelector("h1").textContent = "%s"; import.meta.hot.accep
 PAGE = '<h1></h1><script>window.loads = Math.random()</script><script type="module" src="/main.js"></script>'
 
 
-@pytest.fixture
-def page(chromium):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
-
-
 def test_a_link_opens_a_vite_app_and_a_change_reloads_it_hot(api, node_archive, vite_archive, page):
     box = api.create(resources={"memory_mib": 1024})
     for archive, path in ((node_archive, "/tmp/node.tar"), (vite_archive, "/tmp/vite.tar")):

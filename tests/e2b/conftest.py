@@ -51,17 +51,6 @@ def js_sdk(sealed):
 
 
 @pytest.fixture
-def workbench_home(sealed):
-    """It has the templates `base` and `code-interpreter-v1`."""
-    return "workbench"
-
-
-@pytest.fixture
-def workbench(shared_server, workbench_home):
-    return shared_server(set_up=workbench_home, base_snapshots_mib=65536)
-
-
-@pytest.fixture
 def e2b(server):
     """A plain client of E2B's API."""
     key = server.home.tenant_key.read_text().strip()

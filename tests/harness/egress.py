@@ -125,3 +125,22 @@ def recorded(box, **wanted):
 
 def put(box, path, text):
     box.sh(["sh", "-c", 'mkdir -p "${1%/*}"; printf %s "$2" > "$1"', "sh", path, text], user="root")
+
+
+def asking(document, *entries, **more):
+    return document | {"egress": document["egress"] | {"ask": list(map(_entry, entries)), **more}}
+
+
+def pending(box, count=1):
+    """Its pending approvals, oldest first, once there are that many."""
+    query = {"state": "pending", "sandbox_id": box.id}
+
+    def look():
+        found = box.api.get("/v1/approvals", params=query).json()["data"]
+        return len(found) == count and [found[::-1]]
+
+    return until(look)[0]
+
+
+def decide(api, approval, verb, **body):
+    return api.post(f"/v1/approvals/{approval['id']}:{verb}", json=body or None)

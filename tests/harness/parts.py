@@ -7,6 +7,9 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 
+import conda
+import kubernetes_parts
+
 from spacebox.host import packages, tasks
 from spacebox.host.home import Home
 from spacebox.host.progress import say
@@ -103,6 +106,16 @@ def obtain(task, fixtures, scratch):
         packages.install(packages.missing({"chromium": "chromium"}), Home(task.settings.home), task.owner)
     if "nginx" in fixtures:
         facts["nginx"] = _server(scratch, "nginx", "usr/sbin/nginx")
+    if "prometheus" in fixtures:
+        facts["prometheus"] = _server(scratch, "prometheus", "usr/bin/prometheus")
+        beside = f"{scratch}/prometheus/usr/bin/promtool"  # until Debian 13
+        facts["promtool"] = (
+            beside if os.path.exists(beside) else _server(scratch, "promtool", "usr/bin/promtool")
+        )
     if "registry" in fixtures:
         facts["registry"] = _server(scratch, "docker-registry", "usr/bin/docker-registry")
-    return facts
+    if {"postgresql", "postgresql_host"} & set(fixtures):
+        facts["postgresql"] = str(conda.environment(task, "postgresql", ["postgresql"]) or "")
+    if "s3_host" in fixtures:
+        facts["seaweedfs"] = str(conda.environment(task, "seaweedfs", ["seaweedfs"]) or "")
+    return facts | kubernetes_parts.obtain(task, fixtures, scratch)

@@ -44,6 +44,8 @@ class Server:
     `set_up` may name another home of the seal's to copy.
     """
 
+    command = "serve"
+
     def __init__(self, folder, set_up=True, variables=(), config=None, **settings):
         self.home = Home(folder / "home")
         self.log = folder / "serve.log"
@@ -96,25 +98,26 @@ class Server:
         options = {"env": self.environment, "text": True, "timeout": 170 * PATIENCE} | options
         return subprocess.run([*SPACEBOX, *arguments], capture_output=True, **options)
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, prefix=(), **options):
         options = {
             "stdin": subprocess.DEVNULL,
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
         } | options
-        return subprocess.Popen([*SPACEBOX, *arguments], env=self.environment, **options)
+        return subprocess.Popen([*prefix, *SPACEBOX, *arguments], env=self.environment, **options)
 
     def start(self, prefix=()):
         """A later start gets the same ports, so clients carry on."""
         with self.log.open("a") as log:
-            argv = [*prefix, *SPACEBOX, "serve", "--json"]
+            argv = [*prefix, *SPACEBOX, self.command, "--json"]
             self.process = subprocess.Popen(
                 argv, env=self.environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log
             )
         with self.process.stdout as lines:
             line = lines.readline()
         assert line, self.log.read_text()
-        ready = json.loads(line)
+        if "api_url" not in (ready := json.loads(line)):  # a worker has none
+            return self
         self.api_url, self.data_plane_url = ready["api_url"], ready["data_plane_url"]
         self.settings |= {
             "listen": self.api_url.partition("//")[2],
@@ -251,4 +254,7 @@ class Server:
             self.stop()
             for client in filter(None, (self.api, self.operator)):
                 client.close()
-            destroy_instances(Settings(home=self.home.root))
+            self.destroy_instances()
+
+    def destroy_instances(self):
+        destroy_instances(Settings(home=self.home.root))

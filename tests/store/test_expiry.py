@@ -5,12 +5,14 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select
 
+from spacebox.model import ids, times
+from spacebox.model.audit import Actor, ActorKind, Entry
 from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import EventType
 from spacebox.model.sessions import Session
 from spacebox.model.states import Action
-from spacebox.store import accounts, expiry, idempotency, operations, schema, sessions
+from spacebox.store import accounts, audit, expiry, idempotency, operations, schema, sessions
 
 TICK, DAY = timedelta(microseconds=1), timedelta(days=1)
 KEY = idempotency.Key.of("org", "create", "key", {"template": "seed"})
@@ -72,3 +74,11 @@ def test_a_key_is_bound_to_its_request_for_a_day_and_is_then_free_before_any_swe
     assert idempotency.replayed(db, other, now + DAY) is None
     idempotency.remember(db, other, "second", now + DAY)
     assert idempotency.replayed(db, other, now + DAY) == "second"
+
+
+def test_the_audit_log_keeps_an_entry_for_its_days_and_for_good_once_it_is_off(db):
+    now = times.now()
+    for _ in range(2):
+        audit.add(db, Entry(ids.first_at(now), now, None, Actor(ActorKind.SYSTEM), "logIn"))
+    assert (expiry.sweep(db, now + 3 * DAY, 3), expiry.sweep(db, now + 1000 * DAY, 0)) == (0, 0)
+    assert expiry.sweep(db, now + 4 * DAY, 3) == 1

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 from alembic import command
+from sqlalchemy import text
 
 from spacebox.model.egress.documents import read_policy
 from spacebox.model.egress.events import Event, EventKind, Reason, Recorded
 from spacebox.model.egress.policy import Egress, Policy
 from spacebox.model.idle import short_form
-from spacebox.store import egress_logs, operations, sandboxes, templates, upgrade
+from spacebox.store import egress_logs, operations, sandboxes, templates, upgrade, workers
 
 TIMES = {"created_at": 1_000_000, "updated_at": 2_000_000}
 RESOURCES = {"vcpu": None, "memory_mib": None, "disk_mib": None}
@@ -36,15 +37,15 @@ ROWS_AT_0001 = [
 def upgraded(empty):
     command.upgrade(upgrade.alembic_config(empty), "0001")
     for table, row in ROWS_AT_0001:
-        marks = ", ".join("?" * len(row))
-        empty.exec_driver_sql(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})", tuple(row.values()))
+        marks = ", ".join(f":{name}" for name in row)
+        empty.execute(text(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({marks})"), row)
     idle = {"idle": {"seconds": 60, "action": "suspend", "wakes": True}, "resources": RESOURCES}
     shape = {"runtime": "gvisor", "size": {"vcpu": 1, "memory_mib": 256, "disk_mib": 1}}
-    empty.exec_driver_sql(
+    insert = (
         "INSERT INTO sandboxes (id, org_id, state, generation, spec, shape, idle_deadline,"
-        " created_at, updated_at) VALUES ('idle', 'org', 'running', 1, ?, ?, 90000000, 0, 0)",
-        (json.dumps(SPEC | idle), json.dumps(shape)),
+        " created_at, updated_at) VALUES ('idle', 'org', 'running', 1, :spec, :shape, 90000000, 0, 0)"
     )
+    empty.execute(text(insert), {"spec": json.dumps(SPEC | idle), "shape": json.dumps(shape)})
     upgrade.to_latest(empty)
     return empty
 
@@ -52,7 +53,8 @@ def upgraded(empty):
 def test_every_row_keeps_its_values_and_can_be_read(upgraded):
     for table, row in ROWS_AT_0001:
         assert tuple(row.values()) in upgraded.exec_driver_sql(f"SELECT {', '.join(row)} FROM {table}").all()
-    assert upgraded.exec_driver_sql("PRAGMA foreign_key_check").all() == []
+    if upgraded.dialect.name == "sqlite":
+        assert upgraded.exec_driver_sql("PRAGMA foreign_key_check").all() == []
     sandbox = sandboxes.get(upgraded, "a")
     assert (sandbox.spec.name, sandbox.created_at) == ("etl", datetime.fromtimestamp(1, UTC))
     assert templates.whole(upgraded, templates.find(upgraded, "org", "seed")).tags == {"latest": "sha256:0"}
@@ -82,3 +84,8 @@ def test_an_earlier_idle_policy_keeps_its_meaning_and_its_deadline(upgraded):
     sandbox, deadline = sandboxes.get(upgraded, "idle"), datetime.fromtimestamp(90, UTC)
     assert (sandbox.spec.idle, sandbox.memory_mib) == (short_form("60s", None), 256)
     assert sandbox.idle_deadline == sandbox.due_at == deadline
+
+
+def test_all_that_there_was_lies_with_the_local_worker(upgraded):
+    assert [each.id for each in workers.everyone(upgraded)] == ["local"]
+    assert [each.id for each in sandboxes.depending_on(upgraded, "local")] == ["a", "b", "idle"]

@@ -1,257 +1,89 @@
-"""The tables and queries compile for PostgreSQL. No PostgreSQL server runs them here."""
+"""What transactions can rely on when several replicas write."""
 
-import importlib
-import inspect
-import pkgutil
+import asyncio
+import threading
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import TextClause, event
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.schema import CreateIndex, CreateTable
-from sqlalchemy.sql import visitors
 
-from spacebox import store
-from spacebox.model.accounts import ApiKey, Organization, Role, ScopedToken, Surface, User
-from spacebox.model.builds.requests import Build, BuildState, Cached, Request, Source
-from spacebox.model.commands import CommandSpec
-from spacebox.model.egress.credentials import Provider, Reference
-from spacebox.model.egress.events import Event, EventKind, Reason
-from spacebox.model.egress.policy import Policy
-from spacebox.model.operations import EventType, Outcome
-from spacebox.model.ports import Exposure, Place
-from spacebox.model.quotas import Quotas
-from spacebox.model.sandboxes import SandboxFilter
-from spacebox.model.sessions import Kind, Session
-from spacebox.model.shapes import RuntimeName, Shape, Size
-from spacebox.model.snapshots import Origin, Retention, Snapshot
-from spacebox.model.states import Action, State
-from spacebox.model.templates import Image, Input, Layer, Release
-from spacebox.model.volumes import Mount, Volume
-from spacebox.store import (
-    accounts,
-    builds,
-    credentials,
-    egress_logs,
-    expiry,
-    exposures,
-    idempotency,
-    layers,
-    operations,
-    pools,
-    quotas,
-    registry_logins,
-    sandboxes,
-    schema,
-    scoped_tokens,
-    sessions,
-    snapshots,
-    templates,
-    volumes,
-)
-
-DIALECT = postgresql.dialect()
+from spacebox.model.accounts import Organization
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.states import Action
+from spacebox.store import accounts, claims, operations
+from spacebox.store.database import StoreAway
+from spacebox.store.postgresql import Postgresql
 
 
-def compiled(statement, **options):
-    return str(statement.compile(dialect=DIALECT, **options))
+@pytest.fixture
+def replicas(postgresql, now):
+    url = postgresql.url(postgresql.new_database())
+    with closing(Postgresql(url)) as first, closing(Postgresql(url)) as second:
+        asyncio.run(first.upgrade())
+        for name, each in (("first", first), ("second", second)):
+            write(each, lambda db: claims.add_replica(db, name, now))  # noqa: B023
+            each.replica_id = name
+        write(first, lambda db: accounts.add_organization(db, Organization("org", "default", now)))
+        yield first, second
 
 
-@pytest.mark.parametrize("table", schema.metadata.tables.values(), ids=str)
-def test_a_table_and_its_indexes_compile_with_names_that_fit(table):
-    assert f"CREATE TABLE {table.name} " in compiled(CreateTable(table))
-    for index in table.indexes:
-        assert f"INDEX {index.name} ON {table.name} " in compiled(CreateIndex(index))
-    assert max(len(each.name) for each in (*table.constraints, *table.indexes)) <= 63
+def write(database, work, about=None):
+    return asyncio.run(database.write(work, about))
 
 
-def test_operations_are_numbered_by_a_64_bit_sequence():
-    assert "position BIGSERIAL" in compiled(CreateTable(schema.operations))
+@pytest.mark.parametrize("subjects", [(None, None), (None, "a"), ("a", "a")])
+def test_no_write_is_lost_between_transactions_that_are_kept_apart(replicas, subjects):
+    def lengthen(db):
+        name = db.exec_driver_sql("SELECT name FROM organizations").scalar()
+        db.exec_driver_sql(f"UPDATE organizations SET name = '{name}!'")
+
+    async def race():
+        pairs = list(zip(replicas, subjects, strict=True)) * 30
+        await asyncio.gather(*(each.write(lengthen, about) for each, about in pairs))
+
+    asyncio.run(race())
+    assert write(replicas[0], lambda db: accounts.get_organization(db, "org")).name.count("!") == 60
 
 
-def queries():
-    for found in pkgutil.iter_modules(store.__path__):
-        module = importlib.import_module(f"{store.__name__}.{found.name}")
-        for name, function in inspect.getmembers(module, inspect.isfunction):
-            if not name.startswith("_") and list(inspect.signature(function).parameters)[:1] == ["db"]:
-                yield function
+def test_replicas_that_look_for_work_at_once_get_different_sandboxes_without_waiting(replicas, now):
+    write(replicas[0], lambda db: [operations.add(db, "org", Action.PAUSE, name, "", now) for name in "abcd"])
+    both, one = threading.Barrier(2, timeout=20), threading.Lock()
 
+    def take(db, name):
+        with one:
+            taken = claims.take_abandoned(db, name, now + timedelta(days=1), 2)
+        both.wait()
+        return taken
 
-def calls(db, now):
-    """Each query with its arguments, in an order that works."""
-    sandbox = sandboxes.get(db, "sbx")
-    operation = operations.add(db, "org", Action.PAUSE, "sbx", "queued", now)
-    session = Session("proc", "org", "sbx", CommandSpec(("true",), {}), "hash", now, now, now, now)
-    key = idempotency.Key.of("org", "create", "key")
-    release = Release(Image(("sha256:aa",), "user", {}), "x86_64", 1, now, {})
-    seed = templates.obtain(db, templates.SYSTEM, "seed", now)
-    origin = Origin(sandbox.spec, release.image, Shape(RuntimeName.GVISOR, Size(1, 128, 1)))
-    return {
-        accounts.add_organization: [Organization("other", "other", now)],
-        accounts.get_organization: ["org"],
-        accounts.organization_named: ["default"],
-        accounts.list_organizations: [],
-        accounts.remove_organization: ["other"],
-        accounts.add_user: [User("bob", "org", "bob@local", Role.MEMBER, False, None, now)],
-        accounts.get_user: ["bob"],
-        accounts.user_by_email: ["bob@local"],
-        accounts.list_users: ["org"],
-        accounts.set_role: ["bob", Role.ADMIN],
-        accounts.set_password: ["bob", "hash"],
-        accounts.add_login: ["hash", "bob", now],
-        accounts.user_by_login: ["hash", now],
-        accounts.remove_login: ["hash"],
-        accounts.add_key: [ApiKey("key", "org", "ci", "bob", "", (Surface.NATIVE,), False, "hash", now, now)],
-        accounts.get_key: ["key"],
-        accounts.key_by_token: ["hash"],
-        accounts.list_keys: ["org", False],
-        accounts.note_key_use: ["key", now],
-        accounts.revoke_key: ["key", now],
-        accounts.remove_user: ["bob"],
-        idempotency.remember: [key, "op", now],
-        idempotency.replayed: [key, now + timedelta(days=2)],
-        operations.add: ["org", Action.WAKE, "sbx", "queued", now],
-        operations.advance: [operation, EventType.CLAIMED, "running", now],
-        operations.get: [operation.id],
-        operations.oldest_open: ["sbx"],
-        operations.newest_open: ["sbx"],
-        operations.sandboxes_with_open_ones: [],
-        operations.events: [operation.id, 2**63 - 1, 10],
-        sessions.add: [session],
-        sessions.get: ["proc"],
-        sessions.update: [session, {"started_at": now}],
-        sessions.mark_started: ["proc", sandbox, now],
-        templates.obtain: ["org", "own", now],
-        templates.add_release: [seed.id, release, [Input("FROM scratch")], now],
-        templates.put_tag: [seed.id, "latest", release.image.digest, now],
-        pools.put: [seed.id, "own:latest", Shape(RuntimeName.GVISOR, Size(1, 512, 4096)), 2],
-        pools.all_sized: [],
-        pools.template_names: ["org"],
-        templates.touch: [seed.id, release.image.digest, now],
-        templates.find: ["org", "seed"],
-        templates.tags_of: [seed.id],
-        templates.whole: [seed],
-        templates.matching: [seed.id, None, "sha256:"],
-        templates.inputs: [seed.id, release.image.digest],
-        templates.page: ["org", "", 10],
-        templates.count: ["org"],
-        templates.update: [seed.id, now, {"network_policy": Policy()}],
-        layers.note: [Layer("sha256:aa", 1)],
-        layers.size_of: [["sha256:aa"]],
-        layers.sizes: [],
-        layers.forget: ["sha256:aa"],
-        layers.remember: ["org", "key", Cached.of(()), now],
-        layers.recall: ["org", "key", now],
-        layers.cache_entries: [],
-        layers.drop_entry: ["org", "key"],
-        layers.drop_cache: ["org"],
-        layers.all_releases: [],
-        layers.drop_release: [seed.id, release.image.digest],
-        layers.images_in_use: [],
-        layers.uploaded: [now],
-        templates.remove: [seed.id],
-        builds.add: [Build("bld", "org", "own", False, Request("own", (), Source()), BuildState.QUEUED, now)],
-        builds.get: ["bld"],
-        builds.update: ["bld", {"attempts": 1}],
-        builds.all_open: [],
-        builds.count_open: ["org"],
-        builds.newest_first: ["org", False, "own", "z", 10],
-        builds.append_log: ["bld", "text"],
-        builds.log: ["bld", 0, 10],
-        builds.add_upload: ["upl", "org", "sha256:aa", now],
-        builds.count_uploads: ["org", "upl", now],
-        builds.renew_upload: ["org", "upl", now, now],
-        builds.add_draft: ["bld", "org", Request("own", (), Source()), now],
-        builds.count_drafts: ["org", now],
-        builds.draft: ["org", "bld", now],
-        builds.remove_draft: ["bld"],
-        builds.take_upload: ["org", "upl", now],
-        registry_logins.add: [registry_logins.Login("org", "images.test", "name", "sealed", now)],
-        registry_logins.of_organization: ["org"],
-        registry_logins.remove: ["org", "images.test"],
-        sandboxes.of_builds: [None],
-        credentials.add: [Reference("ref", "org", "NAME", Provider.LOCAL, now, now), "sealed"],
-        credentials.of_organization: ["org"],
-        credentials.sealed_values: ["org", ["ref"]],
-        credentials.set_value: [Reference("ref", "org", "NAME", Provider.LOCAL, now, now), "sealed anew"],
-        credentials.add_uses: ["sbx", ["ref"]],
-        credentials.users_of: ["ref"],
-        credentials.remove_uses: ["sbx"],
-        credentials.remove: ["ref"],
-        egress_logs.add: ["sbx", "org"],
-        egress_logs.append: ["sbx", "batch", [Event(now, EventKind.LOOKUP, Reason.DEFAULT_DENY)], 1],
-        egress_logs.get: ["sbx"],
-        egress_logs.events: ["sbx", False, 0, 10],
-        egress_logs.close: ["sbx", now],
-        sandboxes.get: ["sbx"],
-        sandboxes.lock: ["sbx"],
-        sandboxes.update: [sandbox, {"state": State.PAUSED}],
-        sandboxes.matching: ["org", SandboxFilter(("paused",), (("job", "17"),)), (now, "z"), 10],
-        sandboxes.any_in: ["org"],
-        sandboxes.ids_in: [{State.PAUSED}],
-        sandboxes.due: [now, 10],
-        sandboxes.next_due: [],
-        sandboxes.count_queued: ["org"],
-        sandboxes.relabel: [sandbox],
-        idempotency.forget: [key],
-        operations.note: [operation, Outcome()],
-        operations.all_open: ["sbx"],
-        operations.of_sandbox: ["sbx", now],
-        sessions.newest_first: ["sbx", [Kind.PROCESS], (now, "z"), now, 10],
-        exposures.put: [Exposure("sbx", 80, False, True, now, now)],
-        exposures.get: [Place("sbx", 80)],
-        exposures.of_sandbox: ["sbx"],
-        scoped_tokens.add: [ScopedToken("token", "sbx", (), "hash", "issuer", now, now)],
-        scoped_tokens.by_hash: ["hash", now],
-        scoped_tokens.of_sandbox: ["sbx", now],
-        scoped_tokens.remove: ["sbx", "token"],
-        snapshots.add: [Snapshot("snap", "org", "sbx", None, Retention.SANDBOX, True, origin, now)],
-        snapshots.get: ["snap"],
-        snapshots.newest_first: ["org", "sbx", "z", 10],
-        snapshots.kept: ["org", "sbx", "label", "z", 10],
-        snapshots.move_label: [
-            Snapshot("snap", "org", "sbx", None, Retention.KEPT, True, origin, now),
-            "label",
-        ],
-        snapshots.mark_ready: ["snap", 1],
-        snapshots.unlist: [["snap"]],
-        snapshots.unlist_of_sandbox: ["sbx"],
-        snapshots.all_ids: [],
-        snapshots.remove_unused: [],
-        volumes.add: [Volume("vol", "org", "data", 16, RuntimeName.GVISOR, now)],
-        volumes.get: ["vol"],
-        volumes.find: ["org", "data"],
-        volumes.of_organization: ["org"],
-        volumes.update: ["vol", {"ready": True}],
-        volumes.add_use: ["sbx", Mount("vol", "data", "/data", True)],
-        volumes.users: ["vol", 10],
-        volumes.all_ids: [],
-        volumes.remove_unready: [],
-        volumes.remove: ["vol"],
-        quotas.put: ["org", Quotas(1)],
-        quotas.lock: ["org"],
-        quotas.usage: ["org"],
-        sandboxes.remove: ["sbx"],
-        sandboxes.add: [sandbox],
-        expiry.sweep: [now],
-    }
-
-
-def test_every_query_compiles_and_uses_no_raw_sql(db, now):
-    planned, sent = calls(db, now), []
-    assert set(queries()) == set(planned), "add the new query to `calls`"
-
-    @event.listens_for(db, "before_execute")
-    def compile_too(_, statement, many, one, options):
-        assert not any(isinstance(part, TextClause) for part in visitors.iterate(statement))
-        sent.append(compiled(statement, column_keys=list(many[0] if many else one)))
-
-    for query, arguments in planned.items():
-        sent.clear()
-        changes = arguments.pop() if arguments and isinstance(arguments[-1], dict) else {}
-        if inspect.isgenerator(result := query(db, *arguments, **changes)):
-            list(result)
-        assert sent, query
-        assert ("FOR UPDATE" in sent[0]) == (
-            query in (sandboxes.lock, quotas.lock, snapshots.get, volumes.find)
+    async def race():
+        return await asyncio.gather(
+            *(
+                each.write(lambda db, name=each.replica_id: take(db, name), each.replica_id)
+                for each in replicas
+            )
         )
+
+    assert sorted(map(sorted, asyncio.run(race()))) == [["a", "b"], ["c", "d"]]
+
+
+def test_a_replica_whose_lease_has_ended_loses_its_claims_and_cannot_write(replicas):
+    first, second = replicas
+    assert write(first, lambda db: claims.take(db, "work", "first"))
+    assert not write(second, lambda db: claims.take(db, "work", "second"))
+    write(second, lambda db: claims.remove_replicas(db, "first"))
+    assert write(second, lambda db: claims.take(db, "work", "second"))
+    with pytest.raises(StoreAway, match="lost its lease"):
+        write(first, lambda db: accounts.remove_organization(db, "org"))
+
+
+def test_a_connection_that_the_server_has_closed_is_replaced_unnoticed(replicas, postgresql):
+    postgresql.query(
+        "postgres", "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname LIKE 'test%'"
+    )
+    assert write(replicas[0], lambda db: accounts.get_organization(db, "org")).name == "default"
+
+
+def test_text_that_postgresql_cannot_hold_is_the_callers_fault(replicas):
+    with pytest.raises(SpaceError) as refusal:
+        write(replicas[0], lambda db: accounts.organization_named(db, "a\0"))
+    assert refusal.value.code is Code.INVALID_REQUEST

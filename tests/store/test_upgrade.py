@@ -9,8 +9,10 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
 from spacebox.model.errors import Code, SpaceError
-from spacebox.store import accounts, schema, upgrade
-from spacebox.store.database import Database
+from spacebox.store import accounts, upgrade
+from spacebox.store import fleet_schema as schema
+from spacebox.store.database import Sqlite
+from spacebox.store.postgresql import Postgresql
 
 
 def test_the_migrations_produce_exactly_the_schema(db):
@@ -39,7 +41,8 @@ def test_a_database_of_a_newer_spacebox_is_refused_and_left_alone(db):
     assert db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() == "9999"
 
 
-def test_an_interrupted_upgrade_leaves_nothing_and_can_be_repeated(tmp_path):
+@pytest.mark.parametrize("on_sqlite", [True, False])
+def test_an_interrupted_upgrade_leaves_nothing_and_can_be_repeated(tmp_path, postgresql, on_sqlite):
     def interrupted(connection):
         upgrade.to_latest(connection)
         raise InterruptedError
@@ -47,7 +50,9 @@ def test_an_interrupted_upgrade_leaves_nothing_and_can_be_repeated(tmp_path):
     def tables():
         return set(asyncio.run(database.read(lambda connection: inspect(connection).get_table_names())))
 
-    database = Database(tmp_path / "store.db")
+    database = (
+        Sqlite(tmp_path / "store.db") if on_sqlite else Postgresql(postgresql.url(postgresql.new_database()))
+    )
     try:
         with pytest.raises(InterruptedError):
             asyncio.run(database.write(interrupted))

@@ -1,17 +1,22 @@
 """Every route on one ASGI application."""
 
+from collections.abc import Mapping
 from functools import cache
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
 
 import spacebox
-from spacebox.api import openapi
-from spacebox.api.admin import auth, organizations, pools
+from spacebox.api import metrics, openapi
+from spacebox.api.admin import auth, organizations, pools, rotations, workers
 from spacebox.api.e2b.entry import E2b
 from spacebox.api.gate import Gate
+from spacebox.api.mcp import Mcp
 from spacebox.api.native import (
+    approvals,
+    audit,
     builds,
     commands,
     credentials,
@@ -19,6 +24,7 @@ from spacebox.api.native import (
     files,
     interpreter,
     operations,
+    overview,
     ports,
     sandboxes,
     sessions,
@@ -28,7 +34,9 @@ from spacebox.api.native import (
     transfers,
     usage,
     volumes,
+    webhooks,
 )
+from spacebox.console import serving as console
 from spacebox.control.service import Control
 from spacebox.dataplane import routes as dataplane
 from spacebox.model.errors import Code, SpaceError, not_found
@@ -41,7 +49,10 @@ async def _routing_error(_: Request, error: Exception) -> Response:
     raise SpaceError(Code.INVALID_REQUEST, error.detail, status=error.status_code)
 
 
-def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
+def create(
+    control: Control, data_plane: tuple[str, int], own_url: str, terminal: Mapping[str, str]
+) -> FastAPI:
+    """`own_url` is where this process reaches the API without TLS. `terminal` has the files of xterm.js."""
     app = FastAPI(
         title="spacebox",
         version=spacebox.__version__,
@@ -69,9 +80,15 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
         credentials,
         templates,
         builds,
+        approvals,
+        webhooks,
+        audit,
+        overview,
         auth,
         organizations,
         pools,
+        rotations,
+        workers,
     ):
         app.router.routes += module.router(control).routes
 
@@ -95,4 +112,6 @@ def create(control: Control, data_plane: tuple[str, int]) -> FastAPI:
     app.add_route("/openapi.json", whole)
     app.add_route("/healthz", health)
     app.add_route("/readyz", readiness)
+    app.router.routes += [*metrics.routes(control), Route("/mcp", Mcp(control, own_url), methods=["POST"])]
+    app.router.routes += console.routes(terminal)
     return app

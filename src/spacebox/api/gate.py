@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -10,17 +11,20 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from spacebox.api import cookies
 from spacebox.api.origins import Origins, host_of
+from spacebox.control import meters, tracing
 from spacebox.control.identity import unauthorized
 from spacebox.control.service import Control
 from spacebox.dataplane import routes as dataplane
 from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import pairs
 from spacebox.dataplane.previews import SESSION_PATH, Previews
-from spacebox.model import ids
+from spacebox.model import ids, limits, occasions
 from spacebox.model.accounts import Caller, Surface
 from spacebox.model.errors import Code, SpaceError, forbidden, invalid, not_found
 from spacebox.model.ports import Place
+from spacebox.wire import joining
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +32,10 @@ PROBES = ("/healthz", "/readyz")
 
 CALLER, _PREVIEW = "spacebox.caller", "spacebox.preview"
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_UNTRACED = (*PROBES, "/metrics", "/console")
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _GUARDED = re.compile(r"/(v1|auth/v1|admin/api/v1)(/|$)")
-_OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config")}
+_OPEN = {("POST", "/auth/v1/sessions"), ("GET", "/auth/v1/config"), ("POST", joining.PATH)}
 
 Claim = Callable[[HTTPConnection, bool], Awaitable[ASGIApp | None]]
 """What serves a request that belongs to another API. It is told whether that came to the data plane."""
@@ -100,12 +106,17 @@ class Gate:
         if self._is_data_plane(scope) or scope["type"] != "http":
             raise not_found("the route")
         if _GUARDED.match(path) and (scope["method"], path) not in _OPEN:
-            if (token := tokens.bearer(connection)) is None:
+            token = tokens.bearer(connection) or cookies.token_of(
+                connection, self._control.settings.public_url
+            )
+            if token is None:
                 raise unauthorized()
             scope[CALLER] = caller = await self._control.identity.authenticate(token, Surface.NATIVE)
             if caller.scope and not f"{path.lower()}/".startswith(
                 f"/v1/sandboxes/{caller.scope.sandbox_id}/"
             ):
+                occasions.do("useTokenElsewhere", method=scope["method"], path=path[: limits.NAME_BYTES])
+                occasions.current().sandbox_id = caller.scope.sandbox_id
                 raise forbidden("this token is for the commands, files or ports of one sandbox")
             if path.startswith("/auth/") and not caller.by_login:
                 raise SpaceError(Code.UNAUTHORIZED, "this route takes a login token, not a service key")
@@ -138,26 +149,52 @@ class Gate:
         connection = HTTPConnection(scope)
         offered = (connection.headers.get(name, "") for name in ("x-request-id", "x-correlation-id"))
         request_id = next(filter(_REQUEST_ID.fullmatch, offered), None) or ids.mint(ids.Prefix.REQUEST)
-        answered = False
+        occasion = occasions.Occasion(request_id, address=connection.client and connection.client.host)
+        parent, method = connection.headers.get("traceparent"), scope.get("method", "GET")
+        method = method if method in _METHODS else "_OTHER"
+        quiet = scope["path"].startswith(_UNTRACED)
+        with (
+            occasions.during(occasion),
+            nullcontext() if quiet else tracing.leading(method, "SERVER", parent) as span,
+        ):
+            status = await self._answer(scope, receive, send, request_id)
+            if span:
+                span.rename(occasion.route or method)
+                span.set({"http.request.method": method, "http.response.status_code": status})
+                if status >= 500:
+                    span.fail(str(status))
+            log.debug("%s %s: %s", method, occasion.route or "elsewhere", status)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send, request_id: str) -> int:
+        """Returns the reply's status, or 0 if the client went before it."""
+        occasion, status = occasions.current(), 0
 
         async def send_with_id(message: Message) -> None:
-            nonlocal answered
-            answered = True
+            nonlocal status
+            if not status:
+                status = message.get("status", 101)
+                meters.requests.labels(occasion.route or "other", f"{status // 100}xx").inc()
+                await self._control.audit.settle(status)
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                own = [(b"x-request-id", request_id.encode())]
+                own += (
+                    [(b"traceparent", occasion.trace.encode())] if occasion.trace and occasion.route else []
+                )
+                message["headers"] = [*message["headers"], *own]
             await send(message)
 
         try:
             await self._dispatch(scope, receive, send_with_id)
         except ClientDisconnect:
-            return
+            pass
         except Exception as error:
-            if answered or not isinstance(error, SpaceError):
+            if status or not isinstance(error, SpaceError):
                 log.exception("request %s failed", request_id)
-            if not answered:
+            if not status:
                 known = (
                     error
                     if isinstance(error, SpaceError)
                     else SpaceError(Code.INTERNAL, "see the server's log")
                 )
                 await _error_response(known, scope, request_id)(scope, receive, send_with_id)
+        return status

@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from starlette.responses import Response
 from starlette.types import Message
 
+from spacebox.api import deeds
 from spacebox.api.gate import CALLER, Error, caller_of
 from spacebox.control.agents import Quota
 from spacebox.control.cursors import Cursors
@@ -108,10 +109,11 @@ async def _json_body(request: Request, most: int) -> bytes:
         raise SpaceError(Code.INVALID_REQUEST, f"the body is larger than {most} bytes", status=413)
     if size > limits.BODY_BYTES and sum(map(body.count, b",[{")) > _MOST_VALUES:
         raise invalid(f"a body this large can have at most {_MOST_VALUES} commas and brackets")
-    try:
-        from_json(body, allow_inf_nan=False)  # unlike `json`, it bounds nesting and refuses lone surrogates
+    try:  # unlike `json`, this bounds nesting and refuses lone surrogates
+        parsed = from_json(body, allow_inf_nan=False)
     except ValueError as error:
         raise invalid(f"the body is not valid JSON: {error}") from None
+    deeds.note_body(parsed)
     return bytes(body)
 
 
@@ -151,6 +153,10 @@ class Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, extra = super().get_route_handler(), self.openapi_extra or {}
         most = extra.get(_MOST_BYTES, limits.BODY_BYTES)
+        name, is_deed = (
+            self.operation_id or f"e2b.{self.name}",
+            deeds.is_deed(self.methods or set(), self.path),
+        )
 
         async def with_body(request: Request) -> Request:
             unread: list[Message] = [{"type": "http.request", "body": await _json_body(request, most)}]
@@ -161,7 +167,7 @@ class Route(APIRoute):
             return Request(request.scope, receive)
 
         async def handler(request: Request) -> Response:
-            caller = request.scope.get(CALLER)
+            deeds.begin(request, caller := request.scope.get(CALLER), name, is_deed)
             if caller and caller.scope and not any(map(caller.can, extra.get(_ABILITIES, ()))):
                 raise forbidden("this token's abilities do not cover that")
             with ExitStack() as stack:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from spacebox.bench import arrivals, crowds, e2b, lifecycles, throughput, transfers
+from spacebox.bench import arrivals, crowds, e2b, lifecycles, oversight, scaling, throughput, transfers
 from spacebox.bench.bare_firecracker import BareFirecracker
 from spacebox.bench.bare_gvisor import BareGvisor
 from spacebox.bench.egress import EgressBench
@@ -36,6 +36,13 @@ class Counts:
     transfers: int
     transfer_mib: int
     files: int
+    stored: int
+
+
+def _stores(task: tasks.Task, ours: Ours, programs: Path, counts: Counts) -> Row:
+    from spacebox.bench import stores  # which needs the extra
+
+    return stores.run(task, ours, programs, counts.stored, counts.lifecycles)
 
 
 def run(
@@ -45,6 +52,7 @@ def run(
     only: Collection[str],
     wheels: Path | None,
     sdk: Path | None,
+    postgresql: Path | None,
 ) -> Row:
     home, egress = Home(task.settings.home), EgressBench(task.settings)
     # Each part sets the pools that it needs, so none is filled while another part is timed.
@@ -55,10 +63,9 @@ def run(
     overcommit = max(settings.memory_overcommit, promised / Capacity(settings).total_memory)
     settings = replace(settings, memory_overcommit=overcommit)
     say("starting a server with a home of its own")
+    warm = replace(task, settings=settings, arguments={**task.arguments, "keeps_warm": True})
     with (
-        scratch.served(
-            replace(task, settings=settings, arguments={**task.arguments, "keeps_warm": True})
-        ) as client,
+        scratch.served(warm) as client,
         Client(client.link.server.api_url, home.operator_key.read_text().strip()) as operator,
     ):
         linux.adopt_orphans()
@@ -77,6 +84,9 @@ def run(
                 client, home, runtime, counts.transfers, counts.transfer_mib, counts.files
             ),
             "e2b": lambda: e2b.run(ours, sdk, counts.lifecycles) if sdk else {},
+            "scaling": lambda: scaling.run(ours, counts.transfers),
+            "oversight": lambda: oversight.run(warm, ours, 5 * counts.lifecycles),
+            "stores": lambda: _stores(warm, ours, postgresql, counts) if postgresql else {},
         }
         report = {
             "runtime": runtime,

@@ -1,6 +1,9 @@
 """`spacebox bench`."""
 
+import glob
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +18,19 @@ from spacebox.cli.output import json_option, show_json
 from spacebox.host.progress import say
 from spacebox.model.built_ins import INTERPRETER
 
-PARTS = ("lifecycles", "used", "arrivals", "idle", "throughput", "egress", "files", "e2b")
+PARTS = (
+    "lifecycles",
+    "used",
+    "arrivals",
+    "idle",
+    "throughput",
+    "egress",
+    "files",
+    "e2b",
+    "scaling",
+    "oversight",
+    "stores",
+)
 # The Python and the C library of the seed template.
 _FOR_SEED = ("--python-version=3.13", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64")
 
@@ -32,6 +47,13 @@ def _fetch(name: str, verb: Sequence[str], folder: str, without: str) -> str | N
         say(f"pip has failed, so {without}")
         return None
     return folder
+
+
+def _find_postgresql() -> str | None:
+    if found := shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None):
+        return os.path.dirname(os.path.realpath(found))
+    say("there is no initdb, so the part stores is left out; --postgresql names its folder")
+    return None
 
 
 @click.command()
@@ -58,9 +80,21 @@ def _fetch(name: str, verb: Sequence[str], folder: str, without: str) -> str | N
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
     help="A folder that `pip install --target` has put `e2b` in. Else the newest is fetched.",
 )
+@_count("--stored", 100_000, 10_000_000, "Sandboxes in the full database")
+@click.option(
+    "--postgresql",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="The folder with PostgreSQL's `initdb`. Else it is looked for.",
+)
 @json_option
 def bench(
-    runtime: str | None, only: Sequence[str], no_pandas: bool, sdk: str | None, as_json: bool, **counts: int
+    runtime: str | None,
+    only: Sequence[str],
+    no_pandas: bool,
+    sdk: str | None,
+    postgresql: str | None,
+    as_json: bool,
+    **counts: int,
 ) -> None:
     """Time sandboxes, egress and transfers through the public API, beside baselines.
 
@@ -75,6 +109,13 @@ def bench(
         if "e2b" in only:
             sdk = sdk or _fetch("e2b", ("install", "--target"), f"{folder}/sdk", "the part e2b is left out")
             templates = [INTERPRETER] if sdk else []
-        fetched = {"wheels": wheels, "sdk": sdk, "templates": templates}
+        if "stores" in only:
+            postgresql = postgresql or _find_postgresql()
+        fetched: dict[str, Any] = {
+            "wheels": wheels,
+            "sdk": sdk,
+            "postgresql": postgresql,
+            "templates": templates,
+        }
         report = json.loads(as_root("bench", settings, runtime=runtime, counts=counts, only=only, **fetched))
     (show_json if as_json else bench_report.show)(report)

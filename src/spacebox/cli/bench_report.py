@@ -102,3 +102,9 @@ def show(report: Json) -> None:
         click.echo(f"meanwhile the server's memory grew by at most {report['server_memory_growth_mib']} MiB")
     if e2b := report.get("e2b"):
         _table(f"E2B'S SDK {e2b['sdk']} AGAINST OURS, A WARM KERNEL AGAINST NONE", e2b["measures"])
+    if "scaling" in report:
+        _table("AGAINST A TENTH AS MANY", report["scaling"])
+    if "oversight" in report:
+        _table("WITH AUDIT, LOGS, METRICS AND TRACES, AGAINST WITHOUT", report["oversight"])
+    if "stores" in report:
+        _table("POSTGRESQL AGAINST SQLITE, A FULL DATABASE AGAINST AN EMPTY ONE", report["stores"])

@@ -39,8 +39,8 @@ def fit_settings() -> Settings:
     return chosen
 
 
-def as_root(name: str, chosen: Settings, **arguments: object) -> bytes:
-    result = tasks.run(name, tasks.Task.of(chosen, **arguments))
+def as_root(name: str, chosen: Settings, *, privileged: bool = True, **arguments: object) -> bytes:
+    result = tasks.run(name, tasks.Task.of(chosen, **arguments), privileged=privileged)
     if result.returncode:
         raise TaskFailed(name)
     return result.stdout
@@ -88,6 +88,8 @@ def connect(chosen: Settings, *, start: bool = False, as_operator: bool = False)
                 f"no server is running for {home.root}. Start one with `spacebox serve`, or set SPACE_API_URL"
             )
         stack.enter_context(lease)
+        if not lease.api_url:
+            raise unmet(f"{home.root} is the home of a fleet's worker, which has no API; set SPACE_API_URL")
         key = home.operator_key if as_operator else home.tenant_key
         token = chosen.api_token if chosen.api_token and not as_operator else read_key(key)
         try:
@@ -95,6 +97,6 @@ def connect(chosen: Settings, *, start: bool = False, as_operator: bool = False)
         except SpaceError as error:
             if error.code is Code.UNAUTHORIZED and (as_operator or not chosen.api_token):
                 raise unmet(
-                    f"{key} has been revoked. Delete it and restart the server to get a new one"
+                    f"{key} has expired or been revoked. Delete it and restart the server to get a new one"
                 ) from None
             raise

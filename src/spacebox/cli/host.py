@@ -45,12 +45,19 @@ def serve(as_json: bool) -> None:
 @click.command()
 @json_option
 def down(as_json: bool) -> int:
-    """Suspend every sandbox, and stop the server."""
+    """Suspend every sandbox, and stop the server. On a fleet's worker, only its own."""
     settings = load_settings()
     home = Home(settings.home)
     outcomes = []
     # Sandboxes outlive their server, so one is started if need be, to suspend them.
-    if home.operator_key.exists() or home.server_socket.exists():
+    if home.relay.exists():
+        if (held := Lease.take(home)) is None:
+            raise unmet("this worker is not running; start it, so that it can suspend its sandboxes")
+        with held:
+            outcomes = json.loads(as_root("rest", settings))
+            if not any(each["error"] for each in outcomes):
+                held.stop_server()
+    elif home.operator_key.exists() or home.server_socket.exists():
         with start_server(settings) as lease, Client(lease.api_url, read_key(home.operator_key)) as client:
             outcomes = client.call("POST", "/admin/api/v1/sandboxes:suspend", timeout=None)
             if not any(outcome["error"] for outcome in outcomes):

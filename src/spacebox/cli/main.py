@@ -7,23 +7,33 @@ import click
 
 import spacebox
 from spacebox.cli import (
+    approvals,
+    audit,
+    backups,
     bench,
+    completion,
     copying,
     credentials,
     egress,
     execution,
+    fleet,
     host,
     keys,
     login,
+    mcp,
     policies,
     pools,
     ports,
     processes,
     registries,
+    rotation,
     sandboxes,
     snapshots,
     templates,
+    top,
+    verify,
     volumes,
+    webhooks,
 )
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
@@ -41,10 +51,13 @@ def root() -> None:
 for command in (
     *(*execution.COMMANDS, *sandboxes.COMMANDS, *host.COMMANDS, bench.bench),
     *(*copying.COMMANDS, *processes.COMMANDS, *ports.COMMANDS, *snapshots.COMMANDS, *login.COMMANDS),
+    *(*fleet.COMMANDS, *backups.COMMANDS, rotation.rotate, verify.verify),
     *(templates.template, registries.registry, pools.pool),
     *(volumes.volume, keys.key, credentials.secret, policies.policy, egress.egress),
+    *(approvals.approvals, webhooks.webhook, audit.audit, top.top, mcp.mcp, completion.completion),
 ):
     root.add_command(command)
+completion.equip(root)
 
 
 def run() -> None:

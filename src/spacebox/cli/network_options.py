@@ -20,7 +20,7 @@ from spacebox.model.egress.policy import Destination, Kind, Policy
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
 _MOST_BYTES = 4 << 20
-_POLICY_OPTIONS = ("allow", "internet", "allow_packages", "policy", "secret")
+_POLICY_OPTIONS = ("allow", "ask", "internet", "allow_packages", "policy", "secret")
 
 
 def checked(read: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
@@ -47,7 +47,7 @@ def read_policy_file(path: str) -> Policy:
     if isinstance(document, dict) and "network_policy" in document and "egress" not in document:
         raise invalid(f"{path} must hold the policy itself: leave out the network_policy around it")
     for key in document if isinstance(document, dict) else ():
-        if key not in (*documents.POLICY_KEYS, "allow", "deny"):  # those two are refused below
+        if key not in (*documents.POLICY_KEYS, *documents.INNER_KEYS):  # the latter are refused below
             nearest = difflib.get_close_matches(key.lower(), documents.POLICY_KEYS, n=1)
             hint = f"; did you mean {nearest[0]}?" if nearest else ""
             say(f"{path}: {excerpt(key)} is not part of a policy and is ignored{hint}")
@@ -93,6 +93,14 @@ def of_policy() -> Callable[[F], F]:
             callback=checked(_allowed),
             help="Let it reach a name, *.name, address, CIDR or a URL's host, with :PORT for one port alone. "
             "tcp://HOST:PORT is for a protocol that names no host, such as SSH. May be repeated.",
+        ),
+        click.option(
+            "--ask",
+            multiple=True,
+            metavar="HOST",
+            callback=checked(lambda texts: list(map(targets.read_ask, texts))),
+            help="Hold its connections there until a person has decided; see `spacebox approvals`. With "
+            "'POST,PUT HOST/PATH', where * in PATH is anything, hold only such requests. May be repeated.",
         ),
         click.option("--internet", is_flag=True, help="Let it reach every public address."),
         click.option(
@@ -155,7 +163,7 @@ def policy_document(client: Client, given: Json) -> Json | None:
     """None with none of the options, which leaves the template's policy in place."""
     if not has_policy(given):
         return None
-    policy: Policy = given["policy"] or Policy()
+    policy = targets.asking(given["policy"] or Policy(), given["ask"])
     if given["secret"]:
         policy = _with_secrets(policy, given["secret"], egress.secrets(client))
     return documents.show_policy(

@@ -41,6 +41,10 @@ def duration(_: click.Context, parameter: click.Parameter, text: str | None) -> 
     return text
 
 
+def duration_or_zero(context: click.Context, parameter: click.Parameter, text: str) -> str | None:
+    return "0s" if re.fullmatch("0[smhd]?", text.strip().lower()) else duration(context, parameter, text)
+
+
 def pairs(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
     for entry in entries:
         if "=" not in entry:

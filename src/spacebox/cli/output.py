@@ -14,11 +14,14 @@ def show_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     lines = [list(header), *([printable("-" if cell is None else str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    click.echo("\n".join(table_lines(header, rows)))
 
 
 def short_time(timestamp: str | None) -> str | None:

@@ -35,7 +35,7 @@ def policy() -> None:
     "--address", metavar="IP", callback=checked(_address), help="Suppose that the name has this one."
 )
 @click.option(
-    "--method", default="GET", metavar="NAME", help="The method, for credential rules; GET by default."
+    "--method", default="GET", metavar="NAME", help="For credential rules and asks; GET by default."
 )
 @json_option
 def check(file: Policy, host: Target, address: Address | None, method: str, as_json: bool) -> int:
@@ -43,7 +43,7 @@ def check(file: Policy, host: Target, address: Address | None, method: str, as_j
 
     HOST is a name or an address, with :PORT if that is not 443; or a URL; or tcp://HOST:PORT for a protocol
     that names no host. The private ranges are those of the settings here. The exit code is 0 for allow, 1
-    for deny and 2 for bad input.
+    for deny or ask, and 2 for bad input.
     """
     try:
         result = policy_check.decide(file, load_settings(), host, address, method)
@@ -63,7 +63,7 @@ def check(file: Policy, host: Target, address: Address | None, method: str, as_j
             *(("note", note) for note in result["notes"]),
         ):
             click.echo(f"{label:<13}{printable(text)}")
-    return int(result["decision"] == "deny")
+    return int(result["decision"] != "allow")
 
 
 @policy.command()

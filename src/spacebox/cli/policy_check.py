@@ -1,23 +1,21 @@
 """What a policy would decide for one destination, worked out with no server and no look-up."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from spacebox.client.api import Json
 from spacebox.client.targets import Target
 from spacebox.host.settings import Settings
-from spacebox.model.egress import addresses, credentials, verdict
+from spacebox.model.egress import addresses, asking, credentials, verdict
 from spacebox.model.egress.addresses import Address
 from spacebox.model.egress.events import Reason
-from spacebox.model.egress.policy import Destination, Kind, Policy, host_name
+from spacebox.model.egress.policy import Policy, host_name, ranges
 from spacebox.model.egress.verdict import Flow, Handling, Rules, Spoken
 from spacebox.model.errors import excerpt, invalid
 
 
 def _rules(policy: Policy, settings: Settings) -> Rules:
-    def ranges(texts: tuple[str, ...] | None) -> tuple[Destination, ...]:
-        return tuple(Destination(Kind.CIDR, text) for text in texts or ())
-
     exempt = settings.tls_interception_exemptions
     policy = replace(policy, exemptions=policy.exemptions + (exempt.value if exempt else ()))
     return Rules(policy, ranges(settings.egress_private_ranges), ranges(settings.egress_refused_ranges))
@@ -59,17 +57,20 @@ def _notes(policy: Policy, settings: Settings, target: Target, flow: Flow, reaso
 
 def decide(policy: Policy, settings: Settings, target: Target, resolved: Address | None, method: str) -> Json:
     rules, flow = _rules(policy, settings), _flow(target, resolved)
-    found = verdict.judge(rules, flow)
+    found = asking.judge_connection(rules, flow, _spoken(target))
     if flow.answers and found.allowed and not (lookup := verdict.judge_name(rules, flow.answers[0])).allowed:
         found = lookup
     intercepted = found.allowed and verdict.handling(rules, flow, _spoken(target)) is Handling.INTERCEPT
+    path = re.split(r"[?#]", target.path)[0] or "/"
+    if found.allowed and verdict.handling(rules, flow, _spoken(target)) is not Handling.RELAY:
+        found = (asking.judge_request(rules, flow, [method.upper()], path) or [found])[0]
     at = credentials.rules_at(policy, flow.name, flow.port) if intercepted and flow.name else []
-    bindings = credentials.bindings_for(at, method.upper(), target.path.partition("#")[0] or "/")
+    bindings = credentials.bindings_for(at, method.upper(), path)
     notes = list(_notes(policy, settings, target, flow, found.reason))
     if others := [rule.id for rule in at if rule.id not in dict(bindings)]:
         notes.append(f"Credential rules for this host that this request does not get: {', '.join(others)}.")
     return {
-        "decision": "allow" if found.allowed else "deny",
+        "decision": "allow" if found.allowed else "ask" if found.reason is Reason.NEEDS_APPROVAL else "deny",
         "reason": str(found.reason),
         "meaning": found.reason.meaning,
         "rule": found.rule,

@@ -10,6 +10,7 @@ from spacebox.cli.output import json_option, show_json, show_table
 from spacebox.client.api import Json
 from spacebox.host.progress import say
 from spacebox.model import limits
+from spacebox.model.fleet import LOCAL
 
 _PATH = "/admin/api/v1/pools"
 
@@ -34,7 +35,10 @@ def _call(method: str, body: Json | None, as_json: bool) -> None:
         show_json(found)
         return
     header = ("TEMPLATE", "RUNTIME", "CPUS", "MEMORY", "DISK", "READY", "SIZED BY", "HITS", "MISSES", "BASE")
-    show_table(header, map(_row, found))
+    if any(each.get("worker", LOCAL) != LOCAL for each in found):
+        show_table(("WORKER", *header), ([each["worker"], *_row(each)] for each in found))
+    else:
+        show_table(header, map(_row, found))
     for each in found:
         if each["problem"]:
             say(f"{_name(each)}: {each['problem']}")

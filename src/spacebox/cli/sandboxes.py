@@ -50,7 +50,9 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
         (
             (
                 *(each["id"], each["name"]),
-                each["state"] + (f" ({each['failure']['reason']})" if each["failure"] else ""),
+                each["state"]
+                + " (unreachable)" * each.get("unreachable", False)
+                + (f" ({each['failure']['reason']})" if each["failure"] else ""),
                 *(each["template"] or each["image"], each["runtime"], short_time(each["created_at"])),
             )
             for each in found
@@ -156,6 +158,9 @@ COMMANDS = (
     _action("wake", "Bring paused or suspended sandboxes back."),
     _action(
         "boot", "Boot suspended or failed Firecracker sandboxes from their disks, without their processes."
+    ),
+    _action(
+        "recover", "Give up unreachable or failed sandboxes' instances, and wake their last stored snapshots."
     ),
     _action("rm", "Delete sandboxes."),
 )

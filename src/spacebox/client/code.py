@@ -78,6 +78,7 @@ async def run(
     context: CodeContext | None,
     env: Mapping[str, str] | None,
     on_event: Callable[[Json], object] | None,
+    most_bytes: int = _MOST_BYTES,
 ) -> Execution:
     body = {
         "code": code,
@@ -88,8 +89,8 @@ async def run(
     execution, rest, size, ended = Execution(), [b""], 0, False
     async with link.stream("POST", f"{path}/code", body) as response:
         async for chunk in link.transport.chunks(response):
-            if (size := size + len(chunk)) > _MOST_BYTES:
-                raise invalid(f"the execution gave more than {_MOST_BYTES} bytes")
+            if (size := size + len(chunk)) > most_bytes:
+                raise invalid(f"the execution gave more than {most_bytes} bytes")
             *whole, unfinished = chunk.split(b"\n")
             for text in whole:
                 line, rest = _take(execution, b"".join(rest) + text), []

@@ -50,6 +50,9 @@ class OnAsyncio(Transport):
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
+    async def close(self) -> None:
+        await self._http.aclose()
+
     def turn(self, line: str) -> AbstractAsyncContextManager[object]:
         return self._lines[line]
 

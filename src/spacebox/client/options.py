@@ -32,10 +32,12 @@ class Changeable(TypedDict, total=False):
     cpus: int
     allow: Sequence[str]
     """Names, *.names, addresses and CIDRs, each with an optional :PORT, as for `--allow`."""
+    ask: Sequence[str]
+    """The same, for what a person has to allow first; also "POST HOST/PATH", as for `--ask`."""
     internet: bool
     allow_packages: bool
     network_policy: Mapping[str, Any]
-    """The three before add to it."""
+    """The four before add to it."""
     auto_lifecycle: Mapping[str, Any]
     max_lifetime: Duration | None
     suspended_retention: Duration | None
@@ -58,11 +60,13 @@ class Options(Changeable, Where, total=False):
 
 
 def _policy(given: Mapping[str, Any]) -> Json:
-    if not {"allow", "internet", "allow_packages", "network_policy"} & given.keys():
+    if not {"allow", "ask", "internet", "allow_packages", "network_policy"} & given.keys():
         return {}
-    if isinstance(allow := given.get("allow", ()), str):
-        raise invalid("allow takes a list of hosts")
+    allow, ask = given.get("allow", ()), given.get("ask", ())
+    if isinstance(allow, str) or isinstance(ask, str):
+        raise invalid(f"{'allow' if isinstance(allow, str) else 'ask'} takes a list of hosts")
     base = documents.read_policy(dict(given["network_policy"])) if "network_policy" in given else Policy()
+    base = targets.asking(base, list(map(targets.read_ask, ask)))
     flags = given.get("internet", False), given.get("allow_packages", False)
     return {"network_policy": documents.show_policy(targets.widened(base, targets.allowed(allow), *flags))}
 

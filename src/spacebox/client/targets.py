@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from spacebox.model.egress import addresses, credentials, documents
-from spacebox.model.egress.policy import CredentialRule, Destination, Kind, Policy
+from spacebox.model.egress.policy import Ask, CredentialRule, Destination, Kind, Policy
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
 _SCHEME_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "tcp": None}
@@ -83,6 +83,26 @@ def allowed(texts: Sequence[str]) -> list[Destination]:
         if target.path not in ("", "/"):
             raise invalid(f"a policy knows no paths; to allow all of {entries[-1].value}, name that alone")
     return entries
+
+
+def read_ask(text: str) -> Ask:
+    """[METHOD[,METHOD]... ]HOST[:PORT][/PATH]"""
+    *methods, place = text.replace(",", " ").split() or [""]
+    target = read_target(place)
+    if not all(re.fullmatch(r"[A-Za-z-]+", each) for each in methods):
+        raise invalid(f"{excerpt(text)} is more than one host; give each on its own")
+    narrowed = {
+        "methods": [each.upper() for each in methods] or None,
+        "path": None if target.path in ("", "/") else target.path,
+    }
+    with _fields_as(path="the path"):
+        return documents.read_ask(documents.show_destination(read_allowed(target)) | narrowed, "entry")
+
+
+def asking(policy: Policy, entries: Sequence[Ask]) -> Policy:
+    """An entry for some requests turns interception on."""
+    intercept = policy.intercept or any(each.per_request for each in entries)
+    return replace(policy, ask=tuple(dict.fromkeys((*policy.ask, *entries))), intercept=intercept)
 
 
 def widened(policy: Policy, entries: Sequence[Destination], internet: bool, packages: bool) -> Policy:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from sqlalchemy import Connection
 
 from spacebox.control.passwords import Passwords
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import ApiKey, Caller, Organization, Role, Surface, User, new_token, token_hash
 from spacebox.model.errors import Code, SpaceError, excerpt, forbidden, invalid, not_found, unmet
 from spacebox.model.quotas import Quotas, Usage
@@ -48,6 +50,17 @@ def _changeable(db: Connection, caller: Caller, org_id: str, user_id: str) -> Us
             "the operator's account cannot be changed here; SPACE_CONSOLE_PASSWORD sets its password"
         )
     return user
+
+
+def _key(db: Connection, caller: Caller, org_id: str, key_id: str) -> ApiKey:
+    _managed(db, caller, org_id)
+    key = accounts.get_key(db, key_id)
+    if key is None or key.org_id != org_id:
+        raise not_found("the key")
+    if key.operator:
+        _require_operator(caller)
+    occasions.note(name=key.name)
+    return key
 
 
 def _check_name(name: str) -> None:
@@ -148,6 +161,7 @@ class Administration:
             if accounts.user_by_email(db, email):
                 raise SpaceError(Code.CONFLICT, f"the email {excerpt(email)} is taken")
             accounts.add_user(db, user)
+            occasions.note(user_id=user.id, email=email)
 
         await self._db.write(record)
         return user
@@ -158,7 +172,7 @@ class Administration:
         hashed = await self._hash(caller, org_id, password)
 
         def record(db: Connection) -> User:
-            _changeable(db, caller, org_id, user_id)
+            occasions.note(email=_changeable(db, caller, org_id, user_id).email, new_password=bool(hashed))
             if role:
                 accounts.set_role(db, user_id, role)
             if hashed:
@@ -177,7 +191,13 @@ class Administration:
         )
 
     async def add_key(
-        self, caller: Caller, org_id: str, name: str, surfaces: Sequence[Surface], user_id: str | None
+        self,
+        caller: Caller,
+        org_id: str,
+        name: str,
+        surfaces: Sequence[Surface],
+        user_id: str | None,
+        lifetime: timedelta | None = None,
     ) -> tuple[ApiKey, str]:
         """Returns the key and its secret. No key made here has the operator's powers."""
         _check_name(name)
@@ -201,20 +221,51 @@ class Administration:
                 token_hash(secret),
                 now,
                 now,
+                expires_at=None if lifetime is None else now + lifetime,
             )
             accounts.add_key(db, key)
+            occasions.note(api_key_id=key.id, acts_as=key.user_email)
             return key
 
         return await self._db.write(record), secret
 
-    async def revoke_key(self, caller: Caller, org_id: str, key_id: str) -> None:
-        def record(db: Connection) -> None:
-            _managed(db, caller, org_id)
-            key = accounts.get_key(db, key_id)
-            if key is None or key.org_id != org_id:
-                raise not_found("the key")
-            if key.operator:
-                _require_operator(caller)
-            accounts.revoke_key(db, key_id, times.now())
+    async def rotate_key(
+        self, caller: Caller, org_id: str, key_id: str, overlap: timedelta
+    ) -> tuple[ApiKey, str, datetime]:
+        """Returns a successor with the same powers and length of life, its secret, and the old one's end."""
+        secret = new_token()
 
-        await self._db.write(record)
+        def record(db: Connection) -> tuple[ApiKey, str, datetime]:
+            old, now = _key(db, caller, org_id, key_id), times.now()
+            if not old.holds(now):
+                raise unmet("the key has expired or been revoked; create a new one")
+            if (own := accounts.key_by_token(db, caller.token_hash)) and own[0].successor_id:
+                raise forbidden("a key that has been rotated can rotate none; use its successor")
+            if old.successor_id:
+                raise SpaceError(
+                    Code.CONFLICT, "the key has been rotated already; rotate its successor, or revoke it"
+                )
+            key = replace(
+                old,
+                id=ids.mint(),
+                token_hash=token_hash(secret),
+                created_at=now,
+                updated_at=now,
+                last_used_at=None,
+                expires_at=old.expires_at and now + (old.expires_at - old.created_at),
+            )
+            accounts.succeed_key(db, key_id, key, end := min(now + overlap, old.expires_at or now + overlap))
+            occasions.note(successor=key.id)
+            return key, secret, end
+
+        return await self._db.write(record)
+
+    async def own_key(self, caller: Caller) -> ApiKey:
+        if found := await self._db.read(lambda db: accounts.key_by_token(db, caller.token_hash)):
+            return found[0]
+        raise not_found("the key")
+
+    async def revoke_key(self, caller: Caller, org_id: str, key_id: str) -> None:
+        await self._db.write(
+            lambda db: accounts.revoke_key(db, _key(db, caller, org_id, key_id).id, times.now())
+        )

@@ -2,18 +2,22 @@
 
 import asyncio
 import json
+import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
-from spacebox.control import changes
-from spacebox.control.worker_link import WorkerLink
+from spacebox.control import changes, tracing
+from spacebox.control.fleet import Fleet
+from spacebox.control.peers import News, Peers, Question
+from spacebox.control.worker_link import WorkerAway
 from spacebox.model import limits
 from spacebox.model.errors import Code, SpaceError, invalid
 from spacebox.model.sandboxes import Sandbox
 from spacebox.wire import codec, frames
 from spacebox.wire.agent import Refused
+from spacebox.wire.worker import Connect
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,7 +44,8 @@ _SETTLE_SECONDS = 5.0
 class AgentLost(SpaceError):
     """The connection broke or fell silent. The sandbox may well be fine."""
 
-    def __init__(self, why: str) -> None:
+    def __init__(self, why: str, *, by_worker: bool = False) -> None:
+        self.by_worker = by_worker
         super().__init__(
             Code.SERVICE_UNAVAILABLE, f"the sandbox's agent cannot be reached: {why}", retry_after=1
         )
@@ -217,31 +222,54 @@ class AgentConnection:
 
 
 class Agents:
-    def __init__(self, worker: WorkerLink) -> None:
-        self._worker = worker
-        self._open: dict[str, set[AgentConnection]] = {}
+    def __init__(self, view: Fleet, peers: Peers) -> None:
+        self._fleet = view
+        self._peers = peers
+        self._open: dict[str, dict[AgentConnection, int]] = {}
         self._calls = Quota(limits.CALLS_PER_SANDBOX, "simultaneous calls to one sandbox")
         self._working: Counter[str] = Counter()
         self._still: set[str] = set()
+        self._still_for_others: set[str] = set()
         self._moves = changes.Changes()
+        peers.answer(Question.STAND_STILL, self._stand_still_for_another)
+        peers.answer(Question.WORKING, self._works_here)
+        peers.on(News.MOVING_ON, self._move_on)
+        peers.on(News.GAP, lambda _: list(map(self._move_on, list(self._still_for_others))))
+        peers.on(News.HANG_UP, lambda text: self._hang_up(text.split()[0], int(text.split()[1])))
+
+    async def _settle(self, sandbox_id: str) -> None:
+        self._still.add(sandbox_id)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SETTLE_SECONDS):
+                while self._working.get(sandbox_id):
+                    await asyncio.sleep(0.005)
+
+    def _move_on(self, sandbox_id: str) -> None:
+        self._still.discard(sandbox_id)
+        self._still_for_others.discard(sandbox_id)
+        self._moves.announce(sandbox_id)
+
+    async def _stand_still_for_another(self, sandbox_id: str) -> None:
+        self._still_for_others.add(sandbox_id)
+        await self._settle(sandbox_id)
 
     @asynccontextmanager
     async def standing_still(self, sandbox_id: str) -> AsyncIterator[None]:
         """For a checkpoint. New calls wait for its end, so that it cuts none of them off."""
-        self._still.add(sandbox_id)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_SETTLE_SECONDS):
-                    while self._working.get(sandbox_id):
-                        await asyncio.sleep(0.005)
+            await self._settle(sandbox_id)
+            await self._peers.ask(Question.STAND_STILL, sandbox_id, 2 * _SETTLE_SECONDS)
             yield
         finally:
-            self._still.remove(sandbox_id)
-            self._moves.announce(sandbox_id)
+            self._move_on(sandbox_id)
+            self._peers.tell(News.MOVING_ON, sandbox_id)
 
-    def is_working(self, sandbox_id: str) -> bool:
+    async def _works_here(self, sandbox_id: str) -> str | None:
+        return "yes" if sandbox_id in self._working else None
+
+    async def is_working(self, sandbox_id: str) -> bool:
         """Whether a call is under way that could not be taken up again if its connection broke."""
-        return sandbox_id in self._working
+        return bool(await self._works_here(sandbox_id) or await self._peers.ask(Question.WORKING, sandbox_id))
 
     async def _open_when_free(self, sandbox: Sandbox) -> AgentConnection:
         while True:
@@ -256,25 +284,24 @@ class Agents:
 
     async def _open_now(self, sandbox: Sandbox) -> AgentConnection:
         try:
-            sock = await self._worker.connect(sandbox.id, sandbox.generation)
+            return AgentConnection(
+                *await self._fleet.of(sandbox).open(Connect(sandbox.id, sandbox.generation))
+            )
         except SpaceError as error:
-            raise AgentLost(error.message) from None
-        try:
-            return AgentConnection(*await asyncio.open_connection(sock=sock, limit=2 * SMALL_FRAME))
-        except OSError as error:
-            sock.close()
-            raise AgentLost(repr(error)) from None
+            lost = AgentLost(error.message, by_worker=sandbox.unreachable or isinstance(error, WorkerAway))
+            lost.details |= error.details if sandbox.unreachable else {}
+            raise lost from None
 
     @asynccontextmanager
     async def connect(self, sandbox: Sandbox) -> AsyncIterator[AgentConnection]:
         connection = await self._open_when_free(sandbox)
-        others = self._open.setdefault(sandbox.id, set())
-        others.add(connection)
+        others = self._open.setdefault(sandbox.id, {})
+        others[connection] = sandbox.generation
         try:
             yield connection
         finally:
             connection.close()
-            others.remove(connection)
+            del others[connection]
             if not others:
                 del self._open[sandbox.id]
 
@@ -282,7 +309,7 @@ class Agents:
     async def calling(
         self, sandbox: Sandbox, name: str, /, **arguments: object
     ) -> AsyncIterator[AgentConnection]:
-        with self._calls.take(sandbox.id):
+        with self._calls.take(sandbox.id), tracing.step(f"guest {name}"):
             async with self.connect(sandbox) as connection:
                 self._working[sandbox.id] += 1
                 try:
@@ -295,8 +322,16 @@ class Agents:
         async with self.calling(sandbox, name, **arguments) as connection:
             return await connection.reply(reply, frames.MESSAGE_BYTES)
 
-    def hang_up(self, sandbox_id: str | None = None) -> None:
-        """A guest that has stopped sends no reset, so its connections would wait for their deadlines."""
-        for name in [sandbox_id] if sandbox_id else list(self._open):
-            for connection in list(self._open.get(name, ())):
+    def _hang_up(self, sandbox_id: str, generation: float) -> None:
+        for connection, its in list(self._open.get(sandbox_id, {}).items()):
+            if its <= generation:
                 connection.close()
+
+    def hang_up(self, sandbox: Sandbox) -> None:
+        """A guest that has stopped sends no reset, so its connections would wait for their deadlines."""
+        self._hang_up(sandbox.id, sandbox.generation)
+        self._peers.tell(News.HANG_UP, f"{sandbox.id} {sandbox.generation}")
+
+    def hang_up_all(self) -> None:
+        for sandbox_id in list(self._open):
+            self._hang_up(sandbox_id, math.inf)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from spacebox.control import changes
+from spacebox.control import changes, tracing
 from spacebox.control.activity import Activity
 from spacebox.control.agents import (
     SILENCE_SECONDS,
@@ -92,9 +92,12 @@ class Attachment:
         # Connect first: once the start is recorded, a failure to reach the agent would lose the command.
         connection = await self._link.enter_async_context(self.agents.connect(sandbox))
         with self._activity.starting(sandbox.id):
-            first = self.session.started_at is None and await self._db.write(self._record_start)
+            first = self.session.started_at is None and await self._db.write(self._record_start, sandbox.id)
             spec = self.session.command
-            await self._attach(connection, replace(spec, stdin=spec.stdin and interactive) if first else None)
+            with tracing.step("guest start" if first else "guest attach") as span:
+                env = {"TRACEPARENT": span.header, **spec.env} if span else spec.env
+                start = replace(spec, stdin=spec.stdin and interactive, env=env)
+                await self._attach(connection, start if first else None)
 
     def _record_start(self, db: Connection) -> bool:
         """True for the one caller that may start the command."""
@@ -245,10 +248,11 @@ class Attachment:
                         self.sandbox, "detach", Agreed, id=self.session.id, reader=self._reader
                     )
         with suppress(SpaceError):
-            await self._db.write(self._record_end)
+            await self._db.write(self._record_end, self.sandbox.id)
 
     def _record_end(self, db: Connection) -> None:
         if sandbox := sandboxes.lock(db, self.sandbox.id):
             note_use(db, sandbox, Source.COMMAND)
-        if self._exit and self._exit != self.session.exit:
-            sessions.update(db, self.session, exit=self._exit, updated_at=times.now())
+        exit = self._exit
+        if exit and exit != self.session.exit and not sessions.mark_ended(db, self.session, exit):
+            sessions.update(db, self.session, exit=exit, updated_at=times.now())  # as after a rollback

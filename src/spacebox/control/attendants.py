@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from spacebox.control import changes, moves, templates, volumes
 from spacebox.control.controller import Controller
 from spacebox.control.operations import Operations
+from spacebox.control.peers import Peers, Question
 from spacebox.model import built_ins, ids, limits, times
 from spacebox.model.errors import Code, SpaceError, not_found
 from spacebox.model.operations import Arguments, Operation
@@ -28,6 +29,7 @@ _IDLE_SECONDS = 10
 _MEMORY_MIB = 256
 _RESOURCES = Resources(1, _MEMORY_MIB, 64)
 _HOLDERS = 100
+_TRIES, _RETRY_SECONDS = 50, 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def _holders(db: Connection, volume_id: str) -> list[_Holder]:
 
 
 def _hire(db: Connection, volume: Volume, writable: bool) -> Operation:
-    """It is hidden as a build's step is, and so a new server also clears it away."""
+    """It is hidden as a build's step is, and so is also cleared away once its replica has gone."""
     mounts, runtime = volumes.claim(db, volume.org_id, [WantedMount(volume.id, None, writable)], None)
     spec, now = SandboxSpec("", runtime, None, {}, {}, _RESOURCES, None, mounts=mounts), times.now()
     image = templates.resolve(db, SYSTEM, built_ins.SEED).image
@@ -51,7 +53,9 @@ def _hire(db: Connection, volume: Volume, writable: bool) -> Operation:
 
 
 class Attendants:
-    def __init__(self, db: Database, controller: Controller, waits: Operations) -> None:
+    def __init__(self, db: Database, controller: Controller, waits: Operations, peers: Peers) -> None:
+        self._peers = peers
+        peers.answer(Question.DISMISS, self._give_up)
         self._db = db
         self._controller = controller
         self._waits = waits
@@ -68,8 +72,19 @@ class Attendants:
         self._controller.kick(operation.sandbox_id)
         await self._waits.finish(operation)
 
+    async def _give_up(self, volume_id: str) -> None:
+        if volume_id in self._last_visit:
+            async with self._turn(volume_id):
+                await self._dismiss_own(volume_id)
+
     async def _dismiss(self, volume_id: str) -> None:
         """During the volume's turn."""
+        if volume_id in self._last_visit:
+            await self._dismiss_own(volume_id)
+        else:
+            await self._peers.ask(Question.DISMISS, volume_id, limits.STALL_SECONDS)
+
+    async def _dismiss_own(self, volume_id: str) -> None:
         with self._changes.of(volume_id) as left:
             while volume_id in self._last_visit and self._visits[volume_id]:
                 if not await changes.wait(left, limits.STALL_SECONDS / 2):
@@ -86,6 +101,7 @@ class Attendants:
             for operation in await self._db.write(record):
                 await self._perform(operation)
             del self._last_visit[volume_id]
+            self._peers.release(volume_id)
 
     @asynccontextmanager
     async def dismissed(self, org_id: str, names: Sequence[str]) -> AsyncIterator[None]:
@@ -107,14 +123,21 @@ class Attendants:
         for each in await self._db.read(lambda db: _holders(db, volume_id)):
             # A guest that may only read a volume must not be the one to say what is in it.
             is_fit = each.mount.writable or (not writing and each.sandbox.build_id)
-            if each.sandbox.state is State.RUNNING and is_fit:
+            is_ours = not each.sandbox.build_id or volume_id in self._last_visit
+            if each.sandbox.state is State.RUNNING and is_fit and is_ours:
                 return each
         return None
 
     async def _holder(self, volume_id: str, writing: bool) -> _Holder:
         if holder := await self._fit_holder(volume_id, writing):
             return holder
-        await self._dismiss(volume_id)
+        for _ in range(_TRIES):
+            await self._dismiss(volume_id)
+            if await self._peers.take(volume_id):
+                break
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            raise SpaceError(Code.SERVICE_UNAVAILABLE, "the volume's content is in use", retry_after=2)
 
         def record(db: Connection) -> Operation:
             if (volume := stored.get(db, volume_id)) is None:
@@ -153,4 +176,4 @@ class Attendants:
                 if last < long_ago and not (self._visits[volume_id] or self._turn(volume_id).locked()):
                     async with self._turn(volume_id):
                         with suppress(SpaceError):  # it is tried again
-                            await self._dismiss(volume_id)
+                            await self._dismiss_own(volume_id)

@@ -4,14 +4,18 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from spacebox.control import changes, templates
-from spacebox.control.worker_link import WorkerAway, WorkerLink
+from spacebox.control.fleet import Fleet
+from spacebox.control.shipping import Shipping
+from spacebox.control.worker_link import WorkerAway
 from spacebox.host.settings import Settings
 from spacebox.model import built_ins
 from spacebox.model.errors import SpaceError
+from spacebox.model.fleet import LOCAL
+from spacebox.model.parcels import Kind
 from spacebox.store.database import Database
 from spacebox.wire import worker as wire
 
@@ -23,10 +27,13 @@ _RETRY_SECONDS = 120
 class BuiltIns:
     """The work goes on if whoever asked for it leaves."""
 
-    def __init__(self, settings: Settings, db: Database, worker: WorkerLink, feed: changes.Changes) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, view: Fleet, shipping: Shipping, feed: changes.Changes
+    ) -> None:
         self._settings = settings
         self._db = db
-        self._worker = worker
+        self._fleet = view
+        self._shipping = shipping
         self._changes = feed
         self._asked: asyncio.Queue[str] = asyncio.Queue(len(built_ins.ON_DEMAND))
         self._outcomes: dict[str, list[SpaceError | None]] = {}
@@ -56,13 +63,26 @@ class BuiltIns:
         if outcome[0]:
             raise outcome[0]
 
+    async def publish(self, worker_id: str, offered: Sequence[wire.SystemTemplate]) -> None:
+        """Each worker's set-up makes its own. A fleet takes the newest, and once that has been stored."""
+        if worker_id != LOCAL:
+            offered = await self._db.read(
+                lambda db: [each for each in offered if templates.is_news(db, each)]
+            )
+            for each in offered:
+                await self._db.write(partial(templates.note_layers, template=each))
+                for digest in each.release.image.layers:
+                    await self._shipping.store(Kind.LAYER.of(digest), worker_id)
+        if offered:
+            largest = self._settings.largest_size
+            await self._db.write(partial(templates.publish_built_in, offered=offered, largest=largest))
+
     async def run(self) -> None:
         while True:
             name, fault = await self._asked.get(), None
             try:
-                made = await self._worker.ask(wire.Provide(name), wire.SystemTemplate)
-                largest = self._settings.largest_size
-                await self._db.write(partial(templates.publish_built_in, offered=[made], largest=largest))
+                worker = self._fleet.link(self._fleet.for_building())
+                await self.publish(worker.id, [await worker.ask(wire.Provide(name), wire.SystemTemplate)])
             except SpaceError as error:
                 log.warning("%s", (fault := error).message)
             self._outcomes[name].append(fault)
@@ -70,4 +90,4 @@ class BuiltIns:
                 del self._outcomes[name]
             else:
                 self._failed_at[name] = time.monotonic()
-            self._changes.announce(name)
+            self._changes.wake(name)

@@ -1,24 +1,34 @@
 """Wakes whoever waits for a sandbox or an operation to change."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 
 class Changes:
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[..., None] = lambda *_: None) -> None:
+        """`tell` passes announcements on to the other replicas."""
+        self._tell = tell
         self._waiters: dict[str, set[asyncio.Event]] = {}
         self.closing = False
         """The server is stopping, so streams end and their clients reconnect."""
 
     def announce(self, *ids: str) -> None:
+        self.wake(*ids)
+        self._tell(*ids)
+
+    def wake_all(self, _: str = "") -> None:
+        self.wake(*self._waiters)
+
+    def wake(self, *ids: str) -> None:
+        """In this replica alone."""
         for changed in ids:
             for event in self._waiters.get(changed, ()):
                 event.set()
 
     def close(self) -> None:
         self.closing = True
-        self.announce(*self._waiters)
+        self.wake_all()
 
     @contextmanager
     def of(self, *ids: str) -> Iterator[asyncio.Event]:

@@ -1,15 +1,18 @@
 """The transactions of a checkpoint, a fork and a rollback."""
 
 from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import Connection
 
-from spacebox.control import moves, quotas
+from spacebox.control import moves, quotas, stock
 from spacebox.model import ids, limits, times
 from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
 from spacebox.model.operations import Child, EventType, Fault, Operation, Outcome
+from spacebox.model.parcels import split
 from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
+from spacebox.model.shapes import Shape
 from spacebox.model.snapshots import Origin, Retention, Snapshot
 from spacebox.model.states import Action, State
 from spacebox.store import operations, sandboxes, snapshots
@@ -88,7 +91,7 @@ def saved(db: Connection, operation: Operation, report: SnapshotReport) -> Opera
     """This ends a checkpoint. A fork gets its children, and has yet to wait for them."""
     sandbox, now = sandboxes.lock(db, operation.sandbox_id), times.now()
     assert sandbox and sandbox.clocks
-    snapshots.mark_ready(db, report.id, report.size_bytes)
+    snapshots.mark_ready(db, report.id, report.size_bytes, sandbox.worker_id)
     if operation.action is Action.FORK:
         asked = operation.arguments
         children = tuple(_child(db, sandbox, report.id, asked.term) for _ in range(asked.count))
@@ -115,26 +118,45 @@ def end_fork(db: Connection, operation: Operation) -> list[str]:
     return failed
 
 
+def _rest_on(
+    db: Connection, sandbox: Sandbox, snapshot_id: str, has_memory: bool, shape: Shape, **changes: Any
+) -> None:
+    """The new generation disowns all that it had on any host."""
+    if sandbox.state is State.FAILED:  # and so has not counted
+        quotas.require(db, sandbox.org_id, Usage(1))
+    asked = sandbox.spec.resources
+    if has_memory and shape.runtime.has_fixed_cpus and (asked.vcpu or 0) > shape.size.vcpu:
+        asked = replace(asked, vcpu=shape.size.vcpu)
+    changes = {"snapshot_id": snapshot_id, "snapshot_bytes": 0, "failure": None, **changes}
+    changes |= {
+        "spec": replace(sandbox.spec, resources=asked),
+        "shape": shape,
+        "generation": sandbox.generation + 1,
+    }
+    moves.move(db, sandbox, State.SUSPENDED if has_memory else State.STOPPED, times.now(), **changes)
+
+
 def rewind(db: Connection, operation: Operation) -> None:
-    """The sandbox comes to rest on the snapshot. The new generation disowns all that it had on the host."""
     sandbox = sandboxes.lock(db, operation.sandbox_id)
     assert sandbox and operation.arguments.snapshot_id
     snapshot = usable(db, sandbox.org_id, operation.arguments.snapshot_id)
-    if sandbox.state is State.FAILED:  # and so has not counted
-        quotas.require(db, sandbox.org_id, Usage(1))
-    shape, asked = snapshot.origin.shape, sandbox.spec.resources
-    if snapshot.has_memory and shape.runtime.has_fixed_cpus and (asked.vcpu or 0) > shape.size.vcpu:
-        asked = replace(asked, vcpu=shape.size.vcpu)
-    moves.move(
-        db,
-        sandbox,
-        State.SUSPENDED if snapshot.has_memory else State.STOPPED,
-        times.now(),
-        spec=replace(sandbox.spec, resources=asked),
-        shape=shape,
-        generation=sandbox.generation + 1,
-        snapshot_id=snapshot.id,
-        snapshot_bytes=0,
-        failure=None,
-    )
+    _rest_on(db, sandbox, snapshot.id, snapshot.has_memory, snapshot.origin.shape)
     operations.note(db, operation, Outcome(snapshot.id))
+
+
+def fall_back(db: Connection, operation: Operation, sandbox: Sandbox) -> Operation:
+    """The first step of a recovery."""
+    if not (sandbox.is_cut_off or sandbox.state is State.FAILED):
+        raise SpaceError(
+            Code.CONFLICT, f"the sandbox is {sandbox.state} and can be reached; there is nothing to recover"
+        )
+    if sandbox.spec.mounts:
+        raise unmet("a sandbox with volumes cannot be recovered: they lie on its worker", "has_volumes")
+    shared = {each.id: each for each in listed(db, sandbox) if each.ready}
+    blob = stock.last_stored(db, sandbox, shared)
+    if not (blob and blob.parcel and blob.saved and sandbox.shape):
+        raise unmet("no snapshot of the sandbox has reached the blob store", "nothing_stored")
+    own = (name := split(blob.parcel)[1]) not in shared
+    shape, size = (sandbox.shape, blob.saved.size_bytes) if own else (shared[name].origin.shape, 0)
+    _rest_on(db, sandbox, name, blob.saved.has_memory, shape, snapshot_bytes=size, worker_id=None)
+    return operations.note(db, operation, Outcome(name))

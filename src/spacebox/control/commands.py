@@ -12,7 +12,7 @@ from spacebox.control.attachment import Attachment
 from spacebox.control.processes import Processes
 from spacebox.control.sandboxes import Sandboxes
 from spacebox.control.sessions import Sessions
-from spacebox.model import limits, times
+from spacebox.model import limits, occasions, times
 from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import invalid, not_found
 from spacebox.model.sandboxes import Sandbox
@@ -71,6 +71,7 @@ class Commands:
         `after` is the last chunk that the client has, or None if it named a place that cannot exist. An
         onlooker reads beside the one connection that the session itself may have.
         """
+        occasions.current().sandbox_id = session.sandbox_id
         if session.command.pty and not interactive and session.started_at is None:
             raise invalid("only the WebSocket can start a command with a pty", "pty")
         async with AsyncExitStack() as stack:
@@ -80,7 +81,9 @@ class Commands:
             )
             attachment.follows = follows
             if not onlooker:
-                attachment.revoked = await stack.enter_async_context(self._sessions.connected(session))
+                attachment.revoked = await stack.enter_async_context(
+                    self._sessions.connected(session, new=bool(running))
+                )
             stack.enter_context(self._activity.stream(session.org_id, session.sandbox_id))
             stack.push_async_callback(attachment.close)
             await attachment.open(after, interactive, running)

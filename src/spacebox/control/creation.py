@@ -151,6 +151,5 @@ class Creation:
 
         request = spec, policy, list(mounts), list(profile_headers) if settings.profiles else []
         async with self._attendants.dismissed(org_id, [each.volume for each in mounts]):
-            return await self._sandboxes.accept(
-                idempotency.Key.of(org_id, Action.CREATE, key, *request), record
-            )
+            made = idempotency.Key.of(org_id, Action.CREATE, key, *request)
+            return await self._sandboxes.accept(made, record, alone=bool(mounts or spec.queue_seconds))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from spacebox.control.keys import Sealer
+from spacebox.control.keyring import Keyring
 from spacebox.host.settings import Settings
 from spacebox.model.accounts import Organization
 from spacebox.model.egress import profiles
@@ -16,7 +16,7 @@ from spacebox.model.sandboxes import Sandbox
 from spacebox.model.templates import parse_reference
 from spacebox.store import accounts, credentials, templates
 from spacebox.store.database import Database
-from spacebox.wire.grants import Authority, Grant
+from spacebox.wire.grants import Grant
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +35,10 @@ def _hosts_for(policy: Policy, reference_id: str) -> set[str]:
 
 
 class Grants:
-    def __init__(self, settings: Settings, db: Database, sealer: Sealer, authority: Authority) -> None:
+    def __init__(self, settings: Settings, db: Database, keyring: Keyring) -> None:
         self._settings = settings
         self._db = db
-        self._sealer = sealer
-        self._authority = authority
+        self._keyring = keyring
 
     def _declared(self, db: Connection, org_id: str) -> list[Reference]:
         owners = (org_id, _organization(db, org_id).name)
@@ -96,8 +95,8 @@ class Grants:
     def fixed_header(self, org_id: str, header: str, value: str) -> HeaderBinding:
         """The value may well be a secret, so it is sealed like one."""
         check_value(value)
-        key = self._sealer.fingerprint(f"{org_id} {value}")
-        return HeaderBinding(header, key, sealed=self._sealer.seal(org_id, key, value))
+        key = self._keyring.fingerprint(f"{org_id} {value}")
+        return HeaderBinding(header, key, sealed=self._keyring.seal(org_id, key, value))
 
     def compose(
         self,
@@ -122,29 +121,28 @@ class Grants:
         return profiles.compose(base, chosen, settings.profiles, _organization(db, org_id), exempt)
 
     def _secrets(self, db: Connection, sandbox: Sandbox) -> tuple[dict[str, str], dict[str, str]]:
-        org_id, policy, values = sandbox.org_id, sandbox.egress.policy, {}
+        """The sealed values, and the names of the declared ones."""
+        org_id, policy = sandbox.org_id, sandbox.egress.policy
         fixed = {each.reference_id: each.sealed for each in policy.bindings if each.sealed}
-        for reference_id, sealed in (
-            credentials.sealed_values(db, org_id, policy.reference_ids) | fixed
-        ).items():
-            if (value := self._sealer.open(org_id, reference_id, sealed)) is None:
-                log.error(
-                    "the secret %s does not open with this home's master key; set it again", reference_id
-                )
-            else:
-                values[reference_id] = value
         # The operator may have narrowed a declaration since the policy was set.
         declared = {
             each.id: each.name
             for each in self._declared(db, org_id)
             if each.id in policy.reference_ids and _hosts_for(policy, each.id) <= set(each.hosts)
         }
-        return values, declared
+        return credentials.sealed_values(db, org_id, policy.reference_ids) | fixed, declared
 
     async def of(self, sandbox: Sandbox) -> Grant:
         egress = sandbox.egress
-        authority = self._authority if egress.policy.intercept else None
+        authority = await self._keyring.authority() if egress.policy.intercept else None
         if not egress.policy.credential_rules:
             return Grant(egress.version, egress.policy, egress.opened, authority)
-        secrets = await self._db.read(lambda db: self._secrets(db, sandbox))
-        return Grant(egress.version, egress.policy, egress.opened, authority, *secrets)
+        values, (sealed, declared) = {}, await self._db.read(lambda db: self._secrets(db, sandbox))
+        for reference_id, text in sealed.items():
+            if (value := await self._keyring.open(sandbox.org_id, reference_id, text)) is None:
+                log.error(
+                    "the secret %s does not open with this home's master key; set it again", reference_id
+                )
+            else:
+                values[reference_id] = value
+        return Grant(egress.version, egress.policy, egress.opened, authority, values, declared)

@@ -9,10 +9,10 @@ from functools import partial
 from sqlalchemy import Connection
 
 from spacebox.control.activity import Activity
-from spacebox.control.agents import Agents
+from spacebox.control.agents import AgentLost, Agents
 from spacebox.control.controller import Controller
-from spacebox.control.worker_link import WorkerAway
-from spacebox.model import schedule, times
+from spacebox.model import occasions, schedule, times
+from spacebox.model.audit import Actor, ActorKind
 from spacebox.model.errors import SpaceError
 from spacebox.model.idle import Source
 from spacebox.model.operations import Arguments
@@ -66,7 +66,8 @@ def _act(
         due = None
     if due:
         arguments = Arguments(retention=Retention.PERIODIC, urgent=due.action is Action.DELETE)
-        operations.add(db, sandbox.org_id, due.action, sandbox_id, due.reason, now, arguments)
+        queued = operations.add(db, sandbox.org_id, due.action, sandbox_id, due.reason, now, arguments)
+        occasions.do(f"{due.action}Sandbox", reason=due.reason, operation_id=queued.id)
         # So that an action which fails is tried again only after a while.
         if due.idle_seconds:
             clocks = replace(clocks, retry_at=now + timedelta(seconds=min(due.idle_seconds, _RETRY_SECONDS)))
@@ -94,9 +95,9 @@ class Timekeeper:
         for tries_left in range(_TRIES if due.action in (Action.STOP, Action.DELETE) else 1, 0, -1):
             try:
                 return await self._agents.call(sandbox, "usage", UsageReply)
-            except WorkerAway:
-                raise
-            except SpaceError:
+            except SpaceError as error:
+                if isinstance(error, AgentLost) and error.by_worker:
+                    raise
                 await asyncio.sleep(tries_left - 1)
         return None
 
@@ -108,18 +109,22 @@ class Timekeeper:
             found[Source.GUEST] = times.now() - timedelta(seconds=min(usage.process_idle, 2**32))
             if policy.counts_commands:
                 found[Source.COMMAND] = times.now() - timedelta(seconds=min(usage.command_idle, 2**32))
-        if self._activity.is_streaming(sandbox.id):
+        if await self._activity.is_streaming(sandbox.id):
             found[Source.COMMAND] = times.now()
         return found
 
     async def _look_into(self, sandbox: Sandbox) -> None:
+        occasion = occasions.current()
+        occasion.org_id, occasion.actor = sandbox.org_id, Actor(ActorKind.SYSTEM)
         try:
             due = schedule.gravest(sandbox.upcoming, times.now())
+            if due and sandbox.is_cut_off and (due.idle_seconds or due.action is not Action.DELETE):
+                return
             activity = await self._activity_of(sandbox, due) if due else {}
             # On gVisor a checkpoint would break a transfer off.
             free = (
                 not due
-                or not self._agents.is_working(sandbox.id)
+                or not await self._agents.is_working(sandbox.id)
                 or times.now() > due.moment + _LONGEST_DELAY
             )
             if await self._db.write(
@@ -129,7 +134,8 @@ class Timekeeper:
                     activity=activity,
                     asked=bool(due and due.idle_seconds),
                     may_checkpoint=free,
-                )
+                ),
+                sandbox.id,
             ):
                 self._controller.kick(sandbox.id)
         except SpaceError as error:
@@ -146,21 +152,23 @@ class Timekeeper:
                     if moment := await self._db.read(sandboxes.next_due):
                         seconds = min(seconds, (moment - times.now()).total_seconds())
                     for sandbox in (
-                        await self._db.write(partial(_take_due, count=_AT_ONCE)) if seconds <= 0 else ()
+                        await self._db.write(partial(_take_due, count=_AT_ONCE), "what is due")
+                        if seconds <= 0
+                        else ()
                     ):
                         if sandbox.id not in self._looking:
                             self._looking.add(sandbox.id)
-                            tasks.create_task(self._look_into(sandbox))
+                            tasks.create_task(self._look_into(sandbox), context=occasions.apart(sandbox.id))
                 except SpaceError as error:
                     log.warning("idle policies have to wait: %s", error.message)
                     seconds = _LONGEST_SLEEP
                 await asyncio.sleep(seconds)
 
 
-async def expire_rows(db: Database) -> None:
+async def expire_rows(db: Database, audit_days: int) -> None:
     while True:
         try:
-            while await db.write(partial(expiry.sweep, now=times.now())):
+            while await db.write(partial(expiry.sweep, now=times.now(), audit_days=audit_days), "old rows"):
                 pass
         except SpaceError as error:
             log.warning("old rows have to wait: %s", error.message)

@@ -1,13 +1,14 @@
 """Who is calling: tokens, logins, and the accounts of the first start."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import Connection
 
 from spacebox.control.passwords import Passwords
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import (
     OPERATOR_EMAIL,
     SCOPED_PREFIX,
@@ -21,6 +22,7 @@ from spacebox.model.accounts import (
     new_token,
     token_hash,
 )
+from spacebox.model.audit import Actor, ActorKind
 from spacebox.model.errors import Code, SpaceError
 from spacebox.store import accounts, scoped_tokens
 from spacebox.store.database import Database
@@ -50,7 +52,7 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
             continue
         # The owner has deleted the file to get a new key, so the old one must stop working.
         for old in accounts.list_keys(db, root.org_id, include_revoked=False):
-            if (old.name, old.user_id) == (name, root.id):
+            if first.replaces and (old.name, old.user_id) == (name, root.id):
                 accounts.revoke_key(db, old.id, now)
         operator = name == _OPERATOR_KEY
         accounts.add_key(
@@ -63,9 +65,9 @@ def _ensure_first_accounts(db: Connection, first: FirstCredentials) -> User:
 
 
 def _holder(db: Connection, hashed: str) -> tuple[ApiKey, Role] | User | None:
-    """A key that is not revoked, with its user's role; or the user of a login that has not expired."""
+    """A key that holds, with its user's role; or the user of a login that has not expired."""
     if found := accounts.key_by_token(db, hashed):
-        return None if found[0].revoked_at else found
+        return found if found[0].holds(times.now()) else None
     return accounts.user_by_login(db, hashed, times.now())
 
 
@@ -73,6 +75,11 @@ def still_holds(db: Connection, hashed: str) -> bool:
     """Whether a token that was once accepted has neither expired nor been revoked."""
     scope = scoped_tokens.by_hash(db, hashed, times.now())
     return _holder(db, scope.issuer_hash if scope else hashed) is not None
+
+
+def _acts(org_id: str, actor: Actor) -> None:
+    occasion = occasions.current()
+    occasion.org_id, occasion.actor = org_id, actor
 
 
 class Identity:
@@ -97,8 +104,9 @@ class Identity:
             ) is None:
                 raise unauthorized()
             issuer = await self._by_hash(scope.issuer_hash, surface)
-            return Caller(
-                issuer.org_id, issuer.user_id, Role.MEMBER, False, hashed, by_login=False, scope=scope
+            occasions.current().actor = Actor(ActorKind.TOKEN, issuer.email, scope.id)
+            return replace(
+                issuer, role=Role.MEMBER, operator=False, token_hash=hashed, by_login=False, scope=scope
             )
         return await self._by_hash(hashed, surface)
 
@@ -111,14 +119,16 @@ class Identity:
         if found is None:
             raise unauthorized()
         if isinstance(found, User):
-            return Caller(found.org_id, found.id, found.role, found.operator, hashed, by_login=True)
+            _acts(found.org_id, Actor(ActorKind.LOGIN, found.email))
+            return Caller(found.org_id, found.id, found.role, found.operator, hashed, True, email=found.email)
         key, role = found
         if surface not in key.surfaces:
             raise unauthorized()
         if key.last_used_at is None or now - key.last_used_at > _LAST_USE_PRECISION:
             with suppress(SpaceError):  # reads go on working on a full disk
-                await self._db.write(lambda db: accounts.note_key_use(db, key.id, now))
-        return Caller(key.org_id, key.user_id, role, key.operator, hashed, by_login=False)
+                await self._db.write(lambda db: accounts.note_key_use(db, key.id, now), key.id)
+        _acts(key.org_id, Actor(ActorKind.KEY, key.user_email, key.id, key.name))
+        return Caller(key.org_id, key.user_id, role, key.operator, hashed, False, email=key.user_email)
 
     async def log_in(self, email: str, password: str, address: str) -> tuple[str, User, Organization]:
         limits.check_text(email, limits.NAME_BYTES, "email")
@@ -127,6 +137,8 @@ class Identity:
         wrong = SpaceError(Code.UNAUTHORIZED, "the email or the password is wrong")
         user = await self._db.read(lambda db: accounts.user_by_email(db, email))
         right = await self._passwords.guess(email, address, user.password_hash if user else None, password)
+        if user:  # else what was typed may be a password
+            _acts(user.org_id, Actor(ActorKind.LOGIN if right else ActorKind.VISITOR, user.email))
         if user is None or not right:
             raise wrong
 

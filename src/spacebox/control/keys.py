@@ -3,6 +3,8 @@
 import base64
 import hmac
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from cryptography import x509
@@ -16,6 +18,7 @@ from spacebox.model import times
 from spacebox.wire.grants import Authority
 
 _NONCE_BYTES = 12
+_WRAPPED = "v2."
 _AUTHORITY_LIFETIME = timedelta(days=20 * 365)
 
 
@@ -43,6 +46,27 @@ class Sealer:
     def fingerprint(self, value: str) -> str:
         """For an idempotency record, where a plain hash would let a weak secret be guessed."""
         return hmac.digest(self._fingerprint_key, value.encode(), "sha256").hex()
+
+
+def unwrap(text: str, sealing: Sequence[str]) -> str | None:
+    """A rotated key is a second seal around the first, so that it can be changed with no look inside."""
+    if not text.startswith(_WRAPPED):
+        return text
+    for key in filter(None, sealing):
+        with suppress(InvalidTag, ValueError):
+            data = base64.b64decode(text.removeprefix(_WRAPPED))
+            return AESGCM(bytes.fromhex(key)).decrypt(data[:_NONCE_BYTES], data[_NONCE_BYTES:], None).decode()
+    return None
+
+
+def rewrap(text: str, sealing: Sequence[str]) -> str:
+    """With the newest key. What has that already, or opens with none, stays as it is."""
+    if not sealing or (text.startswith(_WRAPPED) and unwrap(text, sealing[:1])):
+        return text
+    if (inner := unwrap(text, sealing)) is None:
+        return text
+    nonce, cipher = os.urandom(_NONCE_BYTES), AESGCM(bytes.fromhex(sealing[0]))
+    return _WRAPPED + base64.b64encode(nonce + cipher.encrypt(nonce, inner.encode(), None)).decode()
 
 
 def new_authority() -> bytes:

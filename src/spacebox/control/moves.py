@@ -14,7 +14,15 @@ from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.schedule import Clocks
 from spacebox.model.states import Action, State
-from spacebox.store import credentials, egress_logs, operations, sandboxes, volumes
+from spacebox.model.webhooks import Topic
+from spacebox.store import credentials, egress_logs, operations, sandboxes, volumes, webhooks
+
+
+def announce(db: Connection, sandbox: Sandbox, state: State) -> None:
+    if not sandbox.build_id:
+        spec, failure = sandbox.spec, sandbox.failure and vars(sandbox.failure)
+        data = {"sandbox_id": sandbox.id, "name": spec.name, "metadata": spec.metadata, "state": state}
+        webhooks.announce(db, sandbox.org_id, Topic.SANDBOX_CHANGED, data | {"failure": failure})
 
 
 def add(db: Connection, sandbox: Sandbox) -> Operation:
@@ -56,4 +64,7 @@ def move(
         changes["node_id"] = None
     if sandbox.clocks or state not in states.COMING_UP:  # a create may yet have to wait for room
         changes["clocks"] = clocks
-    return sandboxes.update(db, sandbox, state=state, updated_at=now, **changes)
+    moved = sandboxes.update(db, sandbox, state=state, updated_at=now, **changes)
+    if state is not sandbox.state and state not in states.LEADS_TO:
+        announce(db, moved, state)
+    return moved

@@ -36,6 +36,12 @@ class Operations:
     async def get(self, caller: Caller, operation_id: str) -> Operation:
         return await self._db.read(lambda db: _owned(db, caller.org_id, operation_id))
 
+    async def page(self, org_id: str, sandbox_id: str, before: str, limit: int) -> Page[Operation]:
+        found = await self._db.read(
+            lambda db: operations.newest_first(db, org_id, sandbox_id, before, limit + 1)
+        )
+        return Page.cut(found, limit)
+
     async def wait(self, org_id: str, operation_id: str, seconds: float) -> Operation:
         """The operation once it has ended, or as it stands when the time is up or the server stops."""
         deadline = asyncio.get_running_loop().time() + seconds

@@ -2,32 +2,36 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from spacebox.control import templates
-from spacebox.control.worker_link import WorkerLink
+from spacebox.control import changes, templates
+from spacebox.control.fleet import TOPIC as FLEET
+from spacebox.control.fleet import Fleet
 from spacebox.host.settings import Settings
 from spacebox.model import limits
+from spacebox.model import pools as kinds
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import SpaceError, excerpt, forbidden, not_found, unmet
-from spacebox.model.pools import Kind
+from spacebox.model.fleet import Mode, Worker
+from spacebox.model.parcels import Kind
 from spacebox.model.sandboxes import Sandbox
-from spacebox.model.shapes import Resources, RuntimeName, Shape, choose_runtime
+from spacebox.model.shapes import Resources, RuntimeName, Shape
 from spacebox.model.templates import Defaults, parse_reference
 from spacebox.store import pools
 from spacebox.store.database import Database
 from spacebox.store.pools import SizedPool
 from spacebox.store.templates import SYSTEM, Entry
 from spacebox.wire import pools as wire
+from spacebox.wire.parcels import Require
 from spacebox.wire.racing import within
-from spacebox.wire.worker import Description
 
 log = logging.getLogger(__name__)
 
+_TOPIC = "the pools"
 _BASES_SECONDS = 2
 
 
@@ -38,6 +42,7 @@ class Pool:
     slots: int | None
     """The operator's. None follows demand."""
     report: wire.PoolReport
+    worker_id: str
 
 
 def _require_operator(caller: Caller) -> None:
@@ -46,13 +51,12 @@ def _require_operator(caller: Caller) -> None:
 
 
 class Pools:
-    def __init__(self, settings: Settings, db: Database, worker: WorkerLink) -> None:
+    def __init__(self, settings: Settings, db: Database, view: Fleet, feed: changes.Changes) -> None:
         self._settings = settings
         self._db = db
-        self._worker = worker
-        self._host: Description | None = None
+        self._fleet = view
+        self._changes = feed
         self._system: dict[str, str] = {}
-        self._due = asyncio.Event()
         self._telling = asyncio.Lock()
 
     def realm_of(self, sandbox: Sandbox) -> str | None:
@@ -66,9 +70,7 @@ class Pools:
 
     def _shape(self, entry: Entry, runtime: RuntimeName | None, resources: Resources) -> Shape:
         """As a create would choose it."""
-        if (host := self._host) is None:
-            raise unmet("the worker has not answered yet")
-        runtime = choose_runtime(runtime, host.runtimes, self._settings.runtime_fallback, host.lacking)
+        runtime = self._fleet.runtime_for(runtime, self._settings.runtime_fallback)
         resources = resources.over((entry.defaults or Defaults()).resources)
         return Shape(runtime, resources.resolve(self._settings.default_size))
 
@@ -86,52 +88,65 @@ class Pools:
         for scope, reference, shape, slots in wanted:
             with suppress(SpaceError):  # its tag is gone for now
                 image = templates.resolve(db, scope, reference).image
-                if self._host and shape.runtime in self._host.runtimes:
-                    yield reference, wire.Wish(Kind(self._realm(scope, image.digest), shape, image), slots)
+                yield reference, wire.Wish(kinds.Kind(self._realm(scope, image.digest), shape, image), slots)
 
-    async def _tell(self) -> list[Pool]:
+    async def _tell_one(self, worker: Worker, wishes: dict[str, tuple[str, wire.Wish]]) -> list[Pool]:
+        runtimes = worker.offer.runtimes if worker.offer and worker.mode is Mode.OPEN else ()
+        its, link = (
+            tuple(wish for _, wish in wishes.values() if wish.kind.shape.runtime in runtimes),
+            self._fleet.link(worker.id),
+        )
+        if layers := tuple({Kind.LAYER.of(digest) for wish in its for digest in wish.kind.image.layers}):
+            with suppress(SpaceError):  # the pool then says what it lacks
+                await link.tell(Require(layers))
+        found = (
+            (wishes.get(each.key), each) for each in (await link.ask(wire.Warm(its), wire.PoolReports)).pools
+        )
+        return [Pool(own and own[0], own and own[1].slots, each, worker.id) for own, each in found]
+
+    async def _tell(self, workers: Sequence[Worker]) -> list[Pool]:
+        """Fails only if no worker answers."""
         async with self._telling:
             wishes = await self._db.read(
                 lambda db: {wish.kind.key: (name, wish) for name, wish in self._wishes(db)}
             )
-            reports = (
-                await self._worker.ask(
-                    wire.Warm(tuple(wish for _, wish in wishes.values())), wire.PoolReports
-                )
-            ).pools
-        found = ((wishes.get(each.key), each) for each in reports)
-        return [Pool(own[0], own[1].slots, each) if own else Pool(None, None, each) for own, each in found]
+            told = await asyncio.gather(
+                *(self._tell_one(each, wishes) for each in workers), return_exceptions=True
+            )
+        for fault in (each for each in told if isinstance(each, BaseException)):
+            if not (isinstance(fault, SpaceError) and any(isinstance(each, list) for each in told)):
+                raise fault
+        return [pool for each in told if isinstance(each, list) for pool in each]
 
-    async def follow(self, host: Description) -> None:
+    async def refresh(self, *worker_ids: str) -> None:
         """Call it whenever a worker has answered for the first time, before any create goes to it."""
-        self._host = host
-        await self._refresh()
-
-    async def _refresh(self) -> None:
         try:
-            await self._tell()
+            await self._tell([each for each in self._fleet.workers.values() if each.id in worker_ids])
         except SpaceError as error:  # the next worker is told as it answers
             log.warning("the pools keep their sizes for now: %s", error.message)
 
     def refresh_soon(self) -> None:
-        self._due.set()
+        self._changes.announce(_TOPIC)
 
     async def run(self) -> None:
-        while True:
-            await self._due.wait()
-            self._due.clear()
-            await self._refresh()
+        with self._changes.of(_TOPIC, FLEET) as changed:
+            while not self._changes.closing:
+                await self.refresh(
+                    *self._fleet.followed.intersection(each.id for each in self._fleet.reachable())
+                )
+                await changes.wait(changed, 3600)
 
     async def bases(self, caller: Caller) -> list[wire.BaseReport]:
-        """Those that the caller's creates can use. None while the worker is away."""
+        """Those that the caller's creates can use, on one of the workers. None while that is away."""
         with suppress(SpaceError, TimeoutError):
-            found = await within(_BASES_SECONDS, self._worker.ask(wire.ListBases(), wire.BaseReports))
+            worker = self._fleet.link(self._fleet.for_building())
+            found = await within(_BASES_SECONDS, worker.ask(wire.ListBases(), wire.BaseReports))
             return [each for each in found.bases if each.realm == self._realm(caller.org_id, each.digest)]
         return []
 
     async def all(self, caller: Caller) -> list[Pool]:
         _require_operator(caller)
-        found = await self._tell()
+        found = await self._tell(self._fleet.reachable())
         realms = {pool.report.realm for pool in found}
         names = await self._db.read(lambda db: {realm: pools.template_names(db, realm) for realm in realms})
 
@@ -139,7 +154,7 @@ class Pools:
             name = names[report.realm].get(report.digest)
             return name and f"{name}@{report.digest[:19]}"
 
-        return [Pool(pool.template or name_of(pool.report), pool.slots, pool.report) for pool in found]
+        return [replace(pool, template=pool.template or name_of(pool.report)) for pool in found]
 
     async def size(
         self,

@@ -4,8 +4,14 @@ import asyncio
 import bisect
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from spacebox.control import changes
+from spacebox.model import times
+from spacebox.model.errors import Code, SpaceError
+from spacebox.model.sandboxes import Sandbox
+from spacebox.store import operations
+from spacebox.store.database import Database
 
 # Those at the head start side by side, for as long as none of them finds that there is no room.
 _AT_ONCE = 8
@@ -65,3 +71,25 @@ class Lines:
     def room_freed(self) -> None:
         for line in self._lines.values():
             _call_next(line)
+
+
+async def wait_in_line(
+    db: Database, sandbox: Sandbox, place: Place, cause: SpaceError | None
+) -> SpaceError | None:
+    """Returns None at the sandbox's turn, or else what ends it. With a `cause`, it has just had one."""
+    seconds = sandbox.spec.queue_seconds or 0
+    place.mark(starting=False)
+    tried = cause is not None
+    while tried or not place.is_next:
+        pending = await db.read(partial(operations.all_open, sandbox_id=sandbox.id))
+        if any(each.arguments.urgent for each in pending):
+            return SpaceError(
+                Code.CONFLICT, "the create was given up while it waited", {"reason": "canceled"}
+            )
+        if (left := seconds - (times.now() - sandbox.created_at).total_seconds()) <= 0:
+            why = cause or SpaceError(Code.CAPACITY_UNAVAILABLE, "earlier creates were still waiting")
+            message = f"there was no room within the queue_timeout of {seconds} s: {why.message}"
+            return SpaceError(why.code, message, why.details | {"reason": "queue_timeout"})
+        await place.wait(left)
+        tried = False
+    return None

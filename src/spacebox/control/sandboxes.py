@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import changes
 from spacebox.control.controller import Controller
-from spacebox.model import limits, states, times
+from spacebox.model import fleet, limits, occasions, states, times
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import Code, SpaceError, not_found
 from spacebox.model.idle import Source
@@ -27,7 +27,7 @@ _ITEM_BYTES = 6 * limits.KIB
 # Clients use the process list as their readiness probe, and allow it three minutes.
 _WAIT_SECONDS = 170
 _SEARCHED_PER_TURN = 50
-_MOVING = (*states.GOAL, Action.ROLLBACK)
+_MOVING = (*states.GOAL, Action.ROLLBACK, Action.RECOVER)
 _USE_PRECISION = timedelta(milliseconds=250)
 
 
@@ -49,6 +49,8 @@ def admit_use(db: Connection, sandbox: Sandbox, use: Source) -> bool:
     """Refuse a sandbox that is not running and will not be. True if the caller must kick the controller."""
     if sandbox.state in states.GONE:
         raise sandbox.not_running()
+    if sandbox.is_cut_off:
+        raise fleet.unreachable()
     note_use(db, sandbox, use)
     if sandbox.state not in states.AT_REST:
         return False
@@ -68,17 +70,24 @@ class Sandboxes:
         self._changes = feed
 
     async def accept(
-        self, key: idempotency.Key, record: Callable[[Connection, datetime], Operation]
+        self,
+        key: idempotency.Key,
+        record: Callable[[Connection, datetime], Operation],
+        *,
+        alone: bool = False,
     ) -> Operation:
+        """Unless it runs `alone`, `record` locks the sandbox that it reads."""
+
         def accept(db: Connection) -> Operation:
             now = times.now()
-            if (made := idempotency.replayed(db, key, now)) and (operation := operations.get(db, made)):
-                return operation
-            operation = record(db, now)
-            idempotency.remember(db, key, operation.id, now)
+            if not ((made := idempotency.replayed(db, key, now)) and (operation := operations.get(db, made))):
+                operation = record(db, now)
+                idempotency.remember(db, key, operation.id, now)
+            occasions.current().sandbox_id = operation.sandbox_id
+            occasions.note(operation_id=operation.id)
             return operation
 
-        operation = await self._db.write(accept)
+        operation = await self._db.write(accept, None if alone else key.id)
         self._controller.kick(operation.sandbox_id)
         self._changes.announce(operation.sandbox_id)
         return operation
@@ -88,9 +97,10 @@ class Sandboxes:
     ) -> Operation:
         def record(db: Connection, now: datetime) -> Operation:
             sandbox = owned(sandboxes.lock(db, sandbox_id), caller.org_id)
-            if states.GOAL[action] is State.RUNNING:
+            if states.GOAL.get(action) is State.RUNNING:
                 note_use(db, sandbox, Source.COMMAND)
-            arguments = Arguments(urgent=action in (Action.DELETE, Action.KILL), term=term)
+            urgent, restart = action in (Action.DELETE, Action.KILL), action is Action.RECOVER
+            arguments = Arguments(urgent=urgent, restart=restart, term=term)
             return operations.add(db, caller.org_id, action, sandbox_id, "queued", now, arguments)
 
         return await self.accept(idempotency.Key.of(caller.org_id, action, key, sandbox_id), record)
@@ -189,7 +199,7 @@ class Sandboxes:
                     # Our wake has ended. If it failed, another would fail too.
                     sandbox = await self.get(org_id, sandbox_id)
                     return sandbox if sandbox.state is State.RUNNING else False
-                sandbox, kick = await self._db.write(admit)
+                sandbox, kick = await self._db.write(admit, sandbox_id)
                 if kick:
                     woken = True
                     self._controller.kick(sandbox_id)
@@ -213,4 +223,4 @@ class Sandboxes:
                 note_use(db, sandbox, use)
 
         with suppress(SpaceError):
-            await self._db.write(record)
+            await self._db.write(record, sandbox_id)

@@ -1,33 +1,30 @@
 """Use cases of secrets, which can be written and never read back."""
 
-import asyncio
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from spacebox.control import updates
 from spacebox.control.controller import Controller
 from spacebox.control.grants import Grants
-from spacebox.control.keys import Sealer
+from spacebox.control.keyring import Keyring
 from spacebox.control.operations import Operations
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.egress.credentials import Provider, Reference, check_name, check_value
 from spacebox.model.egress.policy import HeaderBinding
 from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
-from spacebox.model.operations import OPEN, Operation
+from spacebox.model.operations import Operation
 from spacebox.model.pages import Page
-from spacebox.model.states import Action, State
-from spacebox.store import credentials, idempotency, operations, sandboxes
+from spacebox.store import credentials, idempotency, sandboxes
 from spacebox.store.database import Database
-
-_ROTATION_SECONDS = 60
 
 
 class Secrets:
     def __init__(
-        self, db: Database, sealer: Sealer, grants: Grants, controller: Controller, waits: Operations
+        self, db: Database, keyring: Keyring, grants: Grants, controller: Controller, waits: Operations
     ) -> None:
         self._db = db
-        self._sealer = sealer
+        self._keyring = keyring
         self._grants = grants
         self._controller = controller
         self._waits = waits
@@ -37,6 +34,7 @@ class Secrets:
             raise not_found("the credential reference")
         if to_change and reference.provider is Provider.HOST:
             raise unmet(f"the secret {excerpt(reference.name)} is declared in the operator's config.toml")
+        occasions.note(name=reference.name)
         return reference
 
     async def create(
@@ -46,7 +44,7 @@ class Secrets:
         check_name(name)
         check_value(value)
         limits.check_metadata(metadata or {})
-        key = idempotency.Key.of(org_id, "credential", request_id, name, self._sealer.fingerprint(value))
+        key = idempotency.Key.of(org_id, "credential", request_id, name, self._keyring.fingerprint(value))
 
         def record(db: Connection) -> Reference:
             now = times.now()
@@ -60,7 +58,7 @@ class Secrets:
             if len(known) >= limits.SECRETS_PER_ORGANIZATION:
                 raise unmet(f"an organization may have {limits.SECRETS_PER_ORGANIZATION} secrets")
             reference = Reference(ids.mint(), org_id, name, Provider.LOCAL, now, now, metadata=metadata or {})
-            credentials.add(db, reference, self._sealer.seal(org_id, reference.id, value))
+            credentials.add(db, reference, self._keyring.seal(org_id, reference.id, value))
             idempotency.remember(db, key, reference.id, now)
             return reference
 
@@ -92,32 +90,17 @@ class Secrets:
             reference, now, queued = self._get(db, org_id, reference_id, to_change=True), times.now(), []
             labels = reference.metadata if metadata is None else metadata
             reference = replace(reference, updated_at=now, version=reference.version + 1, metadata=labels)
-            credentials.set_value(db, reference, self._sealer.seal(org_id, reference_id, value))
+            credentials.set_value(db, reference, self._keyring.seal(org_id, reference_id, value))
             for sandbox_id in credentials.users_of(db, reference_id):
                 sandbox = sandboxes.lock(db, sandbox_id)
-                if sandbox and sandbox.state not in (State.SUSPENDED, State.STOPPED, State.FAILED):
-                    sandboxes.update(
-                        db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1)
-                    )
-                    queued.append(
-                        operations.add(db, org_id, Action.UPDATE, sandbox_id, "a secret has changed", now)
-                    )
+                if sandbox and sandbox.state in updates.GOVERNED:
+                    queued.append(updates.regrant(db, sandbox, "a secret has changed"))
             return reference, queued
 
         reference, queued = await self._db.write(record)
         for operation in queued:
             self._controller.kick(operation.sandbox_id)
-        clock = asyncio.get_running_loop().time
-        deadline = clock() + _ROTATION_SECONDS
-        for operation in queued:
-            ended = await self._waits.wait(org_id, operation.id, deadline - clock())
-            if ended.state in OPEN or (
-                ended.fault and ended.fault.code not in (Code.NOT_FOUND, Code.CONFLICT)
-            ):
-                message = (
-                    f"the new value is stored, but {ended.sandbox_id} does not have it yet; it will follow"
-                )
-                raise SpaceError(Code.SERVICE_UNAVAILABLE, message)
+        await updates.in_force(self._waits, queued, "the new value")
         return reference
 
     async def delete(self, org_id: str, reference_id: str) -> None:

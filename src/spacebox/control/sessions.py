@@ -7,14 +7,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from itertools import accumulate
 
 from sqlalchemy import Connection
 
 from spacebox.control import changes, ports
 from spacebox.control.controller import Controller
 from spacebox.control.identity import RECHECK_SECONDS, still_holds
+from spacebox.control.peers import News, Peers, Question
 from spacebox.control.sandboxes import admit_use, owned
-from spacebox.model import ids, limits, times
+from spacebox.model import ids, limits, occasions, times
 from spacebox.model.accounts import ATTACHMENT_PREFIX, Caller, Role, new_token, token_hash
 from spacebox.model.commands import CommandSpec
 from spacebox.model.errors import Code, SpaceError, not_found
@@ -26,6 +28,7 @@ from spacebox.model.sessions import ABILITIES, PREFIXES, Kind, PortSpec, Session
 from spacebox.model.states import State
 from spacebox.store import idempotency, sandboxes, sessions
 from spacebox.store.database import Database
+from spacebox.wire import codec
 
 # A client that drops its stream and reconnects may be quicker than the news of the drop.
 _HANDOVER_SECONDS = 2.0
@@ -76,12 +79,34 @@ def _unauthorized() -> SpaceError:
 
 
 class Sessions:
-    def __init__(self, db: Database, controller: Controller, feed: changes.Changes) -> None:
+    def __init__(self, db: Database, controller: Controller, peers: Peers, feed: changes.Changes) -> None:
         self._db = db
         self._controller = controller
         self._changes = feed
-        self._revocations = changes.Changes()
+        self._peers = peers
+        self._revocations = changes.Changes(partial(peers.tell, News.REVOKED))
         self._attached: set[str] = set()
+        self._gap = asyncio.Event()
+        peers.on(News.REVOKED, self._revocations.wake)
+        peers.on(News.GAP, lambda _: self._gap.set())
+        peers.answer(Question.ATTACHED, self._stays_attached)
+
+    async def run(self) -> None:
+        """Finds the revocations whose news was missed."""
+
+        def revoked(db: Connection, names: list[str]) -> list[str]:
+            return [name for name in names if (session := sessions.get(db, name)) and session.revoked_at]
+
+        while await self._gap.wait():
+            self._gap.clear()
+            with suppress(SpaceError):  # its end is another gap
+                self._revocations.wake(*await self._db.read(partial(revoked, names=list(self._attached))))
+
+    async def _stays_attached(self, session_id: str) -> str | None:
+        with self._changes.of(session_id) as released:
+            if session_id in self._attached:
+                await changes.wait(released, _HANDOVER_SECONDS)
+        return "yes" if session_id in self._attached else None
 
     async def create(
         self,
@@ -119,21 +144,27 @@ class Sessions:
                 scoped_by=caller.token_hash if caller.scope else None,
             )
             sessions.add(db, session)
+            occasions.note(session_id=session.id)
             idempotency.remember(db, key, session.id, now)
             return Issued(session, token, sandbox if sandbox.state is State.RUNNING else None), kick
 
-        issued, kick = await self._db.write(record)
+        issued, kick = await self._db.write(record, key.id)
         if kick:
             self._controller.kick(sandbox_id)
         return issued
 
     async def create_for(self, sandbox: Sandbox, kind: Kind, spec: Spec) -> Issued:
         """For the holder of a token that was derived for that sandbox."""
+        occasions.by_token_of(sandbox.org_id, sandbox.id)
+        if isinstance(spec, CommandSpec):
+            occasions.do("createCommand", command=spec.argv, cwd=spec.cwd, user=spec.user)
         holder = Caller(sandbox.org_id, "", Role.MEMBER, False, "", by_login=False)
         return await self.create(holder, new_token(), sandbox.id, kind, spec)
 
     async def renew(self, caller: Caller, sandbox_id: str, session_id: str) -> Issued:
-        return await self._db.write(lambda db: _renew(db, caller, _get(db, caller, sandbox_id, session_id)))
+        return await self._db.write(
+            lambda db: _renew(db, caller, _get(db, caller, sandbox_id, session_id)), session_id
+        )
 
     async def get(self, caller: Caller, sandbox_id: str, session_id: str) -> Session:
         return await self._db.read(lambda db: _get(db, caller, sandbox_id, session_id))
@@ -152,7 +183,9 @@ class Sessions:
             owned(sandboxes.get(db, sandbox_id), caller.org_id)
             return sessions.newest_first(db, sandbox_id, kinds, before, times.now(), limit + 1)
 
-        return Page.cut(await self._db.read(read), limit)
+        found = await self._db.read(read)
+        sizes = accumulate(len(codec.encode(each.spec)) for each in found[:limit])
+        return Page.cut(found, max(1, sum(size <= limits.PAGE_BYTES for size in sizes)))
 
     async def revoke(self, caller: Caller, sandbox_id: str, session_id: str) -> Session:
         def record(db: Connection) -> Session:
@@ -182,16 +215,20 @@ class Sessions:
         revoked.set()
 
     @asynccontextmanager
-    async def connected(self, session: Session) -> AsyncIterator[asyncio.Event]:
-        """Holds the session's one connection. The event is set if the right to it ends."""
-        with self._changes.of(session.id) as released:
-            if session.id in self._attached:
-                await changes.wait(released, _HANDOVER_SECONDS)
-        if session.id in self._attached:
-            message = "another connection is attached to this session"
-            raise SpaceError(Code.CONFLICT, message, retryable=True, retry_after=1)
+    async def connected(self, session: Session, *, new: bool = False) -> AsyncIterator[asyncio.Event]:
+        """Holds the session's one connection. The event is set if the right to it ends.
+
+        Nobody else can know of a `new` one.
+        """
+        taken = SpaceError(
+            Code.CONFLICT, "another connection is attached to this session", retryable=True, retry_after=1
+        )
+        if await self._stays_attached(session.id):
+            raise taken
         self._attached.add(session.id)
         try:
+            if not new and await self._peers.ask(Question.ATTACHED, session.id, 2 * _HANDOVER_SECONDS):
+                raise taken
             async with AsyncExitStack() as stack:
                 revoked = stack.enter_context(self._revocations.of(session.id))
                 if session.scoped_by:
@@ -206,4 +243,4 @@ class Sessions:
                 yield revoked
         finally:
             self._attached.remove(session.id)
-            self._changes.announce(session.id)
+            self._changes.wake(session.id)

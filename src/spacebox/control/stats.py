@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from spacebox.control.agents import Agents
+from spacebox.control.fleet import Fleet
 from spacebox.control.sandboxes import Sandboxes
-from spacebox.control.worker_link import WorkerLink
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB
 from spacebox.model.sandboxes import Sample, Sandbox, Stats
@@ -17,24 +17,26 @@ _GATEWAY_SECONDS = 5
 
 
 class Statistics:
-    def __init__(self, sandboxes: Sandboxes, worker: WorkerLink, agents: Agents) -> None:
+    def __init__(self, sandboxes: Sandboxes, view: Fleet, agents: Agents) -> None:
         self._sandboxes = sandboxes
-        self._worker = worker
+        self._fleet = view
         self._agents = agents
 
     async def history(self, sandbox: Sandbox) -> tuple[Sample, ...]:
-        return (await self._worker.ask(wire.Recall(sandbox.id), wire.Samples)).samples
+        if sandbox.unreachable or sandbox.worker_id is None:
+            return ()
+        return (await self._fleet.of(sandbox).ask(wire.Recall(sandbox.id), wire.Samples)).samples
 
     async def of(self, org_id: str, sandbox_id: str) -> Stats:
         """This is no use of the sandbox, and wakes nothing."""
         sandbox = await self._sandboxes.get(org_id, sandbox_id)
         if sandbox.state is not State.RUNNING or sandbox.shape is None:
             raise sandbox.not_running()
-        host = await self._worker.ask(wire.Measure(sandbox.id, sandbox.generation), wire.Measures)
+        host = await self._fleet.of(sandbox).ask(wire.Measure(sandbox.id, sandbox.generation), wire.Measures)
         guest = await self._agents.call(sandbox, "usage", UsageReply)
         counts = gateway.Counts()
         with suppress(SpaceError, ValueError):
-            reply = await self._worker.ask_gateway(gateway.Count(sandbox.id), _GATEWAY_SECONDS)
+            reply = await self._fleet.of(sandbox).ask_gateway(gateway.Count(sandbox.id), _GATEWAY_SECONDS)
             counts = codec.decode(gateway.Counts, reply)
         return Stats(
             cpus=host.cpus,

@@ -80,11 +80,22 @@ def unbuilt(db: Connection, scope: str, reference: str) -> str | None:
     return name if name in built_ins.ON_DEMAND and not templates.find(db, scope, name) else None
 
 
+def is_news(db: Connection, template: SystemTemplate) -> bool:
+    entry = templates.find(db, SYSTEM, template.name)
+    latest = templates.matching(db, entry.id, "latest", None) if entry else []
+    return all(each.built_at < template.release.built_at for each in latest)
+
+
+def note_layers(db: Connection, template: SystemTemplate) -> None:
+    sizes = template.layer_bytes or [template.release.size_bytes]
+    for digest, size in zip(template.release.image.layers, sizes, strict=True):
+        layers.note(db, Layer(digest, size), times.now())
+
+
 def publish_built_in(db: Connection, offered: Sequence[SystemTemplate], largest: Size) -> None:
     for each in offered:
         image, now = each.release.image, times.now()
-        for digest, size in zip(image.layers, each.layer_bytes or [each.release.size_bytes], strict=True):
-            layers.note(db, Layer(digest, size))
+        note_layers(db, each)
         for name in (name for name in built_ins.NAMES if built_ins.ON_DEMAND.get(name, name) == each.name):
             entry = templates.obtain(db, SYSTEM, name, now)
             templates.add_release(db, entry.id, each.release, (), now)

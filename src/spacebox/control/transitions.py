@@ -1,27 +1,33 @@
 """The transactions that move an operation and its sandbox along together."""
 
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
 
-from spacebox.control import checkpoints, quotas
-from spacebox.control.moves import move
+from spacebox.control import checkpoints, quotas, stock
+from spacebox.control.moves import announce, move
+from spacebox.control.placement.placer import MustStore, Placer
 from spacebox.control.templates import unbuilt, use
-from spacebox.host.settings import Settings
-from spacebox.model import states, times
+from spacebox.model import fleet, states, times
 from spacebox.model.errors import Code, SpaceError, not_found, unmet
+from spacebox.model.fleet import LOCAL, Worker
 from spacebox.model.operations import EventType, Fault, Operation
+from spacebox.model.parcels import Kind
 from spacebox.model.pools import Started
 from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
-from spacebox.model.shapes import Shape, choose_runtime
 from spacebox.model.states import Action, Failure, State
-from spacebox.store import egress_logs, operations, sandboxes, snapshots
-from spacebox.wire.worker import Description, Holdings, Phase, SnapshotReport
+from spacebox.store import blobs, egress_logs, operations, sandboxes, snapshots
+from spacebox.wire.worker import Holdings, Phase, SnapshotReport
 
 _LOST = Failure("instance_lost", "its instance is gone from the host, and it had not been suspended")
 _ENDING = (Action.STOP, Action.KILL)
+_FROM_DISK = (Action.BOOT, Action.START)
+_WORTH_WAITING = (Code.QUOTA_EXCEEDED, Code.CAPACITY_UNAVAILABLE)
 _SNAPSHOT_LOST = Failure("snapshot_lost", "its snapshot is gone from the host, or cannot be read")
 
 
@@ -44,14 +50,24 @@ class MustPull(Exception):
 class Claim:
     operation: Operation
     sandbox: Sandbox | None
-    """None if the operation has ended without any work for the worker."""
+    """None if there is no work for a worker."""
+    leaves: str | None = None
+    """The worker that it has been on, if this takes it to another."""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """Of a create that has waited. `refusal` ends it."""
+    """What has happened since the claim was first tried."""
 
+    waited: bool = False
+    """For its image, or in the queue."""
     refusal: SpaceError | None = None
+    """It ends a create that has waited."""
+    setbacks: tuple[SpaceError, ...] = ()
+    """Of storing its snapshot, or of reserving its room."""
+
+    def after(self, setback: SpaceError) -> "Turn":
+        return replace(self, setbacks=(*self.setbacks, setback))
 
 
 def _failure_of(error: SpaceError) -> Failure:
@@ -65,24 +81,56 @@ def _require_own_disk(sandbox: Sandbox) -> None:
         raise unmet(f"on {sandbox.shape.runtime} a sandbox has no disk apart from its memory", "no_disk")
 
 
-def _first_shape(db: Connection, sandbox: Sandbox, host: Description, settings: Settings) -> dict[str, Any]:
+def _first_shape(db: Connection, sandbox: Sandbox, placer: Placer) -> dict[str, Any]:
     if sandbox.shape:  # it comes from a snapshot
         return {}
-    spec = sandbox.spec
-    runtime = choose_runtime(spec.runtime, host.runtimes, settings.runtime_fallback, host.lacking)
-    shape = Shape(runtime, spec.resources.resolve(settings.default_size))
-    return {"image": sandbox.image or use(db, sandbox.org_id, spec.template).image, "shape": shape}
+    shape = placer.shape_of(sandbox)
+    return {"image": sandbox.image or use(db, sandbox.org_id, sandbox.spec.template).image, "shape": shape}
+
+
+def _on(worker: Worker, sandbox: Sandbox) -> dict[str, Any]:
+    """A sandbox changes its worker only with its generation, or while it has no instance."""
+    node_id = worker.offer.node_id if worker.offer and worker.id == LOCAL else worker.id
+    return {"generation": sandbox.generation + 1, "node_id": node_id, "worker_id": worker.id}
+
+
+def _reread(db: Connection, sandbox: Sandbox) -> Sandbox:
+    return sandboxes.get(db, sandbox.id) or sandbox
+
+
+def _place(db: Connection, operation: Operation, sandbox: Sandbox, placer: Placer, turn: Turn) -> Worker:
+    """A move that cannot be made ends where it began."""
+    place = partial(placer.place, db, sandbox, with_memory=operation.action not in _FROM_DISK)
+    if not turn.setbacks:
+        with suppress(SpaceError) if operation.arguments.moving else nullcontext():
+            return place()
+    if operation.arguments.moving and len(turn.setbacks) < 2:
+        return place(stay=True)
+    raise turn.setbacks[0]
+
+
+def _is_untouched(operation: Operation, sandbox: Sandbox) -> bool:
+    """Whether an instance that it may have got has run nothing of its owner's, so that it can get another."""
+    return operation.action is Action.CREATE and not (sandbox.snapshot_id or sandbox.spec.mounts)
 
 
 def _begin(
-    db: Connection, action: Action, sandbox: Sandbox, host: Description, settings: Settings
+    db: Connection, operation: Operation, action: Action, sandbox: Sandbox, placer: Placer, turn: Turn
 ) -> Sandbox | None:
+    if sandbox.is_cut_off and action is not Action.DELETE:
+        if _is_untouched(operation, sandbox):
+            worker = _place(db, operation, sandbox, placer, turn)
+            return _reread(db, sandboxes.update(db, sandbox, **_on(worker, sandbox)))
+        if (action, sandbox.state) != (Action.ROLLBACK, State.FAILED):
+            raise fleet.unreachable()
     via = states.step(action, sandbox.state, sandbox.id)
     if via is None or via is sandbox.state:
+        if via and via not in states.LEADS_TO and (sandbox.unreachable or sandbox.worker_id is None):
+            return _reread(db, sandboxes.update(db, sandbox, worker_id=placer.keeper_for(db, sandbox)))
         return sandbox if via else None
     changes: dict[str, Any] = {}
     if action is Action.CREATE:
-        changes = _first_shape(db, sandbox, host, settings)
+        changes = _first_shape(db, sandbox, placer)
     elif via is State.STARTING:
         if sandbox.state is not State.STOPPED:
             _require_own_disk(sandbox)
@@ -91,16 +139,34 @@ def _begin(
         changes = {"failure": None, "shape": replace(sandbox.shape, size=size)}
     if via in (State.STARTING, State.RESTORING):
         memory = (sandbox.shape or changes["shape"]).size.memory_mib
-        if action is not Action.CREATE or not sandbox.memory_mib:  # which says that it has been counted
+        counted = operation.arguments.moving or (action is Action.CREATE and sandbox.memory_mib)
+        if not counted:
             uncounted = sandbox.state in (State.CREATING, State.FAILED)
             quotas.require(db, sandbox.org_id, Usage(int(uncounted), memory))
-        changes |= {"generation": sandbox.generation + 1, "node_id": host.node_id, "memory_mib": memory}
+        worker = _place(db, operation, replace(sandbox, **changes), placer, turn)
+        changes |= _on(worker, sandbox) | {"memory_mib": memory}
+        sandbox = replace(sandbox, unreachable=False)
     return move(db, sandbox, via, times.now(), **changes)
 
 
+def elsewhere(db: Connection, operation: Operation, placer: Placer, avoid: Collection[str]) -> Sandbox | None:
+    """After its worker has had no room for a start."""
+    sandbox = sandboxes.lock(db, operation.sandbox_id)
+    if not (sandbox and sandbox.state in (State.STARTING, State.RESTORING) and placer.adapter.tries_others):
+        return None
+    if sandbox.snapshot_id or operation.action is Action.CREATE:  # else it needs the disk that lies there
+        place = partial(
+            placer.place, db, sandbox, with_memory=operation.action not in _FROM_DISK, avoid=avoid
+        )
+        for last_resort in (False, True) if operation.arguments.moving else (False,):
+            with suppress(SpaceError, MustStore):
+                return sandboxes.update(db, sandbox, **_on(place(last_resort=last_resort), sandbox))
+    return None
+
+
 def _next_step(db: Connection, operation: Operation, sandbox: Sandbox) -> Action | None:
-    """A rollback goes on as a wake or a start."""
-    if operation.action is not Action.ROLLBACK or not operation.outcome.snapshot_id:
+    """A rollback and a recovery go on as a wake or a start."""
+    if operation.action not in (Action.ROLLBACK, Action.RECOVER) or not operation.outcome.snapshot_id:
         return operation.action
     if not operation.arguments.restart:
         return None
@@ -111,9 +177,7 @@ def _lacks_its_image(db: Connection, sandbox: Sandbox) -> bool:
     return bool(sandbox.spec.image or unbuilt(db, sandbox.org_id, sandbox.spec.template))
 
 
-def claim(
-    db: Connection, sandbox_id: str, host: Description, settings: Settings, turn: Turn | None = None
-) -> Claim | None:
+def claim(db: Connection, sandbox_id: str, placer: Placer, turn: Turn) -> Claim | None:
     """Take the sandbox's oldest open operation, if it has one."""
     sandbox = sandboxes.lock(db, sandbox_id)
     operation = operations.oldest_open(db, sandbox_id)
@@ -122,12 +186,12 @@ def claim(
     if (
         sandbox
         and sandbox.state is State.CREATING
-        and not (sandbox.image or turn)
+        and not (sandbox.image or turn.waited)
         and _lacks_its_image(db, sandbox)
     ):
         raise MustPull(sandbox)
     queued = operation.action is Action.CREATE and sandbox and sandbox.spec.queue_seconds
-    if sandbox and queued and not turn:
+    if sandbox and queued and not turn.waited:
         raise MustQueue(sandbox, None)
     now = times.now()
     operation = operations.advance(
@@ -136,21 +200,29 @@ def claim(
     try:
         if sandbox is None and operation.action is not Action.DELETE:
             raise not_found("the sandbox")
-        if sandbox and turn and turn.refusal and sandbox.state is State.CREATING:
+        if sandbox and turn.refusal and sandbox.state is State.CREATING:
             raise turn.refusal
         if sandbox and operation.outcome.children:
             return Claim(operation, sandbox)
+        if sandbox and operation.action is Action.RECOVER and not operation.outcome.snapshot_id:
+            return Claim(checkpoints.fall_back(db, operation, sandbox), None)
         action = _next_step(db, operation, sandbox) if sandbox else None
-        if begun := sandbox and action and _begin(db, action, sandbox, host, settings):
+        if begun := sandbox and action and _begin(db, operation, action, sandbox, placer, turn):
             if action in (Action.CHECKPOINT, Action.FORK):
                 checkpoints.begin(db, operation, begun)
-            return Claim(operation, begun)
+            moves = sandbox and sandbox.worker_id != begun.worker_id and not sandbox.unreachable
+            return Claim(operation, begun, sandbox.worker_id if sandbox and moves else None)
     except SpaceError as error:
         if sandbox and operation.action is Action.CREATE:
-            if queued and turn and not turn.refusal and error.code is Code.QUOTA_EXCEEDED:
+            if (
+                queued
+                and not turn.refusal
+                and error.code in _WORTH_WAITING
+                and sandbox.state is State.CREATING
+            ):
                 raise MustQueue(sandbox, error) from None
             move(db, sandbox, State.FAILED, now, failure=_failure_of(error), snapshot_id=None)
-        _end_in_failure(db, operation, error)
+        end_in_failure(db, operation, error)
         return Claim(operation, None)
     return Claim(operations.advance(db, operation, EventType.COMPLETED, "nothing to do", now), None)
 
@@ -163,15 +235,19 @@ def complete(db: Connection, operation: Operation, report: SnapshotReport | Star
     reached = (
         states.LEADS_TO.get(sandbox.state) if sandbox and operation.action is not Action.UPDATE else None
     )
-    if reached is State.DELETED:
+    if sandbox and reached is State.DELETED:
+        announce(db, sandbox, reached)
         sandboxes.remove(db, operation.sandbox_id)
         snapshots.unlist_of_sandbox(db, operation.sandbox_id)
+        blobs.drop_of_sandbox(db, operation.sandbox_id, now)
         egress_logs.close(db, operation.sandbox_id, now)
     elif sandbox and reached:
         # One that is woken only to be stopped keeps its snapshot until it has the next.
         passing = operation.action in _ENDING and reached is State.RUNNING
         changes = started | ({} if passing else _resting_on(saved))
         move(db, sandbox, reached, now, operation.arguments.term, **changes)
+    if isinstance(report, Started) and sandbox and sandbox.spec.mounts:  # what a restore left is out of date
+        blobs.drop(db, [Kind.VOLUME.of(each.volume_id) for each in sandbox.spec.mounts], now)
     if isinstance(report, Started):
         operations.note(db, operation, replace(operation.outcome, started=report))
     if saved and reached is State.STOPPED:
@@ -196,7 +272,7 @@ def requeue(db: Connection, operation: Operation, error: SpaceError) -> None:
     operations.advance(db, operation, EventType.REQUEUED, error.message, times.now())
 
 
-def _end_in_failure(db: Connection, operation: Operation, error: SpaceError) -> None:
+def end_in_failure(db: Connection, operation: Operation, error: SpaceError) -> None:
     if operation.action in (Action.CHECKPOINT, Action.FORK):
         snapshots.unlist(db, [checkpoints.snapshot_of(operation)])
     operations.advance(db, operation, EventType.FAILED, error.message, times.now(), Fault.of(error))
@@ -212,7 +288,7 @@ def fail(db: Connection, operation: Operation, error: SpaceError, holdings: Hold
             # It goes back to that snapshot, and disowns the instance whose processes have been ended.
             sandbox = sandboxes.update(db, sandbox, generation=sandbox.generation + 1)
         _align(db, sandbox, holdings, _failure_of(error))
-    _end_in_failure(db, operation, error)
+    end_in_failure(db, operation, error)
 
 
 def _state_on(snapshot: SnapshotReport) -> State:
@@ -245,6 +321,7 @@ def observe(
 
 
 def _align(db: Connection, sandbox: Sandbox, holdings: Holdings, cause: Failure | None = None) -> Sandbox:
+    holdings = stock.with_stored(db, sandbox, holdings)
     state, snapshot_id, failure = observe(sandbox, holdings, cause)
     if state is sandbox.state:
         return sandbox
@@ -259,3 +336,10 @@ def reconcile(db: Connection, sandbox_id: str, holdings: Holdings) -> Sandbox | 
     if sandbox is None or sandbox.state in (State.CREATING, State.DELETING):
         return sandbox
     return _align(db, sandbox, holdings)
+
+
+def remove_unused_snapshots(db: Connection) -> dict[str, str | None]:
+    """Each with the worker that has made it."""
+    unused = snapshots.remove_unused(db)
+    blobs.drop(db, list(map(Kind.SNAPSHOT.of, unused)), times.now())
+    return unused

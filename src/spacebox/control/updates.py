@@ -1,5 +1,7 @@
 """Changes to a sandbox that is there. Each is stored at once, and an operation puts it in force."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -9,19 +11,25 @@ from sqlalchemy import Connection
 from spacebox.control import templates
 from spacebox.control.creation import bounded
 from spacebox.control.grants import Grants
+from spacebox.control.operations import Operations
+from spacebox.control.placement.placer import Placer
 from spacebox.control.sandboxes import Sandboxes, owned
 from spacebox.host.settings import Settings
 from spacebox.model import limits, schedule, states, times
 from spacebox.model.accounts import Caller
-from spacebox.model.egress.policy import Policy
-from spacebox.model.errors import unmet
+from spacebox.model.egress.policy import Destination, Policy
+from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.idle import IdlePolicy, Source
-from spacebox.model.operations import Operation
+from spacebox.model.operations import OPEN, Operation
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, State
 from spacebox.model.volumes import refuse_writable
 from spacebox.store import credentials, idempotency, operations, sandboxes
 from spacebox.store.database import Database
+
+GOVERNED = set(State) - {State.SUSPENDED, State.STOPPED, State.FAILED, State.DELETED}
+"""In these a gateway may have its policy. The others get it as it is at their next start."""
+_REGRANT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -58,12 +66,36 @@ def _check_cpus(sandbox: Sandbox, vcpu: int) -> None:
         raise unmet(message, "fixed_cpus")
 
 
+def amend_policy(db: Connection, sandbox: Sandbox, policy: Policy) -> None:
+    """For a change that needs no further secret, and no further feature of its worker's."""
+    egress = replace(sandbox.egress, policy=policy, version=sandbox.egress.version + 1)
+    sandboxes.update(db, sandbox, egress=egress, updated_at=times.now())
+
+
+def regrant(db: Connection, sandbox: Sandbox, why: str) -> Operation:
+    """For a change to what its policy is sent with."""
+    sandboxes.update(db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1))
+    return operations.add(db, sandbox.org_id, Action.UPDATE, sandbox.id, why, times.now())
+
+
+async def in_force(waits: Operations, queued: Sequence[Operation], what: str) -> None:
+    deadline = time.monotonic() + _REGRANT_SECONDS
+    for operation in queued:
+        ended = await waits.wait(operation.org_id, operation.id, deadline - time.monotonic())
+        if ended.state in OPEN or (ended.fault and ended.fault.code not in (Code.NOT_FOUND, Code.CONFLICT)):
+            message = f"{what} is stored, but {ended.sandbox_id} does not have it yet; it will follow"
+            raise SpaceError(Code.SERVICE_UNAVAILABLE, message)
+
+
 def _restarted(sandbox: Sandbox) -> schedule.Clocks | None:
     return sandbox.clocks and replace(sandbox.clocks.used(Source.COMMAND, times.now()), retry_at=None)
 
 
 class Updates:
-    def __init__(self, settings: Settings, db: Database, sandbox_cases: Sandboxes, grants: Grants) -> None:
+    def __init__(
+        self, settings: Settings, db: Database, sandbox_cases: Sandboxes, grants: Grants, placer: Placer
+    ) -> None:
+        self._placer = placer
         self._settings = settings
         self._db = db
         self._sandboxes = sandbox_cases
@@ -92,6 +124,8 @@ class Updates:
                 db, sandbox.org_id, spec.template, update.policy[0], egress.profiles
             )
             egress = replace(egress, version=sandbox.egress.version + 1)
+            if sandbox.node_id:
+                self._placer.require_features(db, replace(sandbox, egress=egress))
             credentials.remove_uses(db, sandbox.id)
             credentials.add_uses(db, sandbox.id, egress.policy.reference_ids)
         sandboxes.update(db, sandbox, spec=spec, egress=egress, clocks=clocks, updated_at=now)
@@ -102,6 +136,19 @@ class Updates:
             return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
 
         made = idempotency.Key.of(caller.org_id, Action.UPDATE, key, sandbox_id, update)
+        return await self._sandboxes.accept(made, record)
+
+    async def allow(
+        self, caller: Caller, key: str, sandbox_id: str, entries: Sequence[Destination]
+    ) -> Operation:
+        def record(db: Connection, now: datetime) -> Operation:
+            sandbox = _changeable(db, caller.org_id, sandbox_id)
+            allowed = tuple(dict.fromkeys((*sandbox.egress.policy.allow, *entries)))
+            limits.check_range(len(allowed), 1, limits.POLICY_ENTRIES, "the number of allowed entries")
+            amend_policy(db, sandbox, replace(sandbox.egress.policy, allow=allowed))
+            return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
+
+        made = idempotency.Key.of(caller.org_id, "allow", key, sandbox_id, entries)
         return await self._sandboxes.accept(made, record)
 
     async def switch_checkpoints(
@@ -135,7 +182,7 @@ class Updates:
             clocks = replace(clocks, deadline=moment, retry_at=None)
             return sandboxes.update(db, sandbox, spec=spec, clocks=clocks, updated_at=now)
 
-        return await self._db.write(record)
+        return await self._db.write(record, sandbox_id)
 
     async def set_timeout(self, caller: Caller, key: str, sandbox_id: str, seconds: int) -> Sandbox:
         made = idempotency.Key.of(caller.org_id, "set_timeout", key, sandbox_id, seconds)
@@ -153,4 +200,4 @@ class Updates:
             spec = replace(sandbox.spec, idle=policy)
             return sandboxes.update(db, sandbox, spec=spec, clocks=_restarted(sandbox), updated_at=now)
 
-        return await self._db.write(record)
+        return await self._db.write(record, sandbox_id)

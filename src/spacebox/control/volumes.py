@@ -3,19 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import replace
+from datetime import datetime
 
 from sqlalchemy import Connection
 
 from spacebox.control import quotas
-from spacebox.control.controller import Controller
-from spacebox.control.worker_link import WorkerLink
+from spacebox.control.fleet import Fleet
 from spacebox.host.settings import Settings
-from spacebox.model import ids, limits, times
+from spacebox.model import fleet, ids, limits, times
 from spacebox.model.errors import Code, SpaceError, excerpt, invalid, not_found, unmet
+from spacebox.model.fleet import LOCAL, Feature, Need
+from spacebox.model.parcels import Kind
 from spacebox.model.quotas import Usage
-from spacebox.model.shapes import RuntimeName, choose_runtime
+from spacebox.model.shapes import RuntimeName, Shape, Size
 from spacebox.model.volumes import SLOT, Mount, Volume, WantedMount, check_mounts, check_name
-from spacebox.store import idempotency, volumes
+from spacebox.store import blobs, idempotency, volumes
 from spacebox.store.database import Database
 from spacebox.wire import worker as wire
 
@@ -81,23 +83,33 @@ def claim_again(
 
 
 class Volumes:
-    def __init__(
-        self, settings: Settings, db: Database, worker: WorkerLink, controller: Controller, clear: Clearing
-    ) -> None:
+    def __init__(self, settings: Settings, db: Database, view: Fleet, clear: Clearing) -> None:
         self._settings = settings
         self._db = db
-        self._worker = worker
-        self._controller = controller
+        self._fleet = view
         self._clear = clear
+
+    def _worker_for(self, runtime: RuntimeName, others: Sequence[Volume]) -> str:
+        """Beside the organization's newest if it can be, since a sandbox needs all its own in one place."""
+        if self._fleet.is_local:
+            return LOCAL
+        need = Need(Shape(runtime, Size(0, 0, 0)), frozenset([Feature.VOLUMES]))
+        if not (
+            fit := {each.id: each for each in self._fleet.workers.values() if not fleet.hindrance(each, need)}
+        ):
+            raise fleet.no_worker(self._fleet.workers.values(), need)
+        newest_first = sorted(others, key=lambda each: each.id, reverse=True)
+        places = (
+            each.worker_id for each in newest_first if each.runtime is runtime and each.worker_id in fit
+        )
+        return next(places, None) or fleet.best(list(fit.values()), need).id
 
     async def create(
         self, org_id: str, key_text: str, name: str, size_mib: int, asked: RuntimeName | None
     ) -> Held:
         check_name(name)
         limits.check_range(size_mib, limits.MIN_VOLUME_MIB, self._settings.max_volume_mib, "size_mib")
-        if (host := self._controller.host) is None:
-            raise SpaceError(Code.SERVICE_UNAVAILABLE, "the server is starting", retry_after=1)
-        runtime = choose_runtime(asked, host.runtimes, None, host.lacking)
+        runtime = self._fleet.runtime_for(asked, None)
         key = idempotency.Key.of(org_id, "volume", key_text, name, size_mib, asked)
 
         def record(db: Connection) -> Volume:
@@ -109,12 +121,11 @@ class Volumes:
                 raise SpaceError(Code.CONFLICT, f"a volume named {name} exists")
             if other:  # from a create that broke off
                 volumes.remove(db, other.id)
-            if len(volumes.of_organization(db, org_id)) >= limits.VOLUMES_PER_ORGANIZATION:
+            if len(others := volumes.of_organization(db, org_id)) >= limits.VOLUMES_PER_ORGANIZATION:
                 raise unmet(f"an organization has at most {limits.VOLUMES_PER_ORGANIZATION} volumes")
             quotas.require(db, org_id, Usage(volume_mib=size_mib))
-            volumes.add(
-                db, volume := Volume(ids.mint(ids.Prefix.VOLUME), org_id, name, size_mib, runtime, now)
-            )
+            volume = Volume(ids.mint(ids.Prefix.VOLUME), org_id, name, size_mib, runtime, now)
+            volumes.add(db, volume := replace(volume, worker_id=self._worker_for(runtime, others)))
             idempotency.forget(db, key)
             idempotency.remember(db, key, volume.id, now)
             return volume
@@ -122,16 +133,16 @@ class Volumes:
         volume = await self._db.write(record)
         if not volume.ready:
             try:
-                await self._worker.tell(wire.MakeVolume(volume.id, size_mib))
+                await self._fleet.link(volume.worker_id).tell(wire.MakeVolume(volume.id, size_mib))
             except SpaceError:
                 await self._db.write(lambda db: volumes.remove(db, volume.id))
                 raise
             await self._db.write(lambda db: volumes.update(db, volume.id, ready=True))
         return await self.get(org_id, volume.id)
 
-    async def forget_unfinished(self) -> None:
-        """Those of creates that a crash broke off. Call it before any create can begin."""
-        await self._db.write(volumes.remove_unready)
+    async def forget_unfinished(self, before: datetime) -> None:
+        """Those of creates that a crash broke off."""
+        await self._db.write(lambda db: volumes.remove_unready(db, before))
 
     async def get(self, org_id: str, name: str) -> Held:
         return await self._db.read(
@@ -146,12 +157,14 @@ class Volumes:
         return await self._db.read(read)
 
     async def delete(self, org_id: str, name: str) -> None:
-        def record(db: Connection) -> str:
+        def record(db: Connection) -> Volume:
             _require_free(db, volume := _find(db, org_id, name), alone=True)
             volumes.remove(db, volume.id)
-            return volume.id
+            blobs.drop(db, [Kind.VOLUME.of(volume.id)], times.now())
+            return volume
 
         async with self._clear(org_id, [name]):
-            volume_id = await self._db.write(record)
-        with suppress(SpaceError):  # the next inventory shows that it is left
-            await self._worker.tell(wire.Collect(volumes=(volume_id,)))
+            volume = await self._db.write(record)
+        if volume.worker_id in {each.id for each in self._fleet.reachable()}:
+            with suppress(SpaceError):  # the next inventory shows that it is left
+                await self._fleet.link(volume.worker_id).tell(wire.Collect(volumes=(volume.id,)))

@@ -1,19 +1,20 @@
-"""Control's side of the worker's socket."""
+"""Control's calls to one worker."""
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from spacebox.host.files import short_path
+from spacebox.control import tracing
+from spacebox.control.doors import Door, Reply
+from spacebox.model import occasions
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
-from spacebox.model.pools import Started
-from spacebox.wire import codec, frames, gateway, layers, pools
+from spacebox.model.parcels import LACKING
+from spacebox.model.pools import PHASES, Started
+from spacebox.wire import codec, frames, gateway, layers, parcels, pools
 from spacebox.wire import worker as wire
-from spacebox.wire.channel import Channel
+from spacebox.wire.framed import Streams, read_frame
 from spacebox.wire.racing import within
 
 T = TypeVar("T")
@@ -21,65 +22,119 @@ T = TypeVar("T")
 # The worker gives each step a deadline that fits the sandbox. This one is for a worker that hangs.
 _LIFECYCLE_SECONDS = 6 * 3600
 _QUICK_SECONDS = 2 * wire.WATCH_SECONDS
+# A snapshot comes first, and then names its programs.
+_SUPPLIES = 3
 
-_Question = wire.Describe | wire.Watch | wire.Inspect | wire.Measure | wire.Recall | wire.Provide | pools.Call
+_Question = (
+    wire.Describe
+    | wire.Gauge
+    | wire.Watch
+    | wire.Inspect
+    | wire.Measure
+    | wire.Recall
+    | wire.Survey
+    | wire.Scrape
+    | wire.Provide
+    | pools.Call
+)
+Supply = Callable[[str, Sequence[str], Sequence[str]], Awaitable[bool]]
+"""Brings a worker what it says it lacks, as far as a call on those parcels needs it. False if it cannot."""
 
 
 class WorkerAway(SpaceError):
     """The call may or may not have taken effect, and can be made again."""
 
     def __init__(self, cause: OSError) -> None:
-        super().__init__(Code.SERVICE_UNAVAILABLE, f"the worker is unavailable ({cause!r})", retry_after=1)
+        why = (
+            cause.strerror if isinstance(cause, socket.gaierror) else type(cause).__name__
+        )  # never its address
+        super().__init__(Code.SERVICE_UNAVAILABLE, f"the worker is unavailable ({why})", retry_after=1)
+        self.cause = cause
+
+
+async def _payload(reply: Reply) -> bytes:
+    return reply.payload
 
 
 class WorkerLink:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    """What a call finds lacking on the worker is brought there, and the call is made again."""
 
-    @asynccontextmanager
+    def __init__(self, worker_id: str, door: Door, supply: Supply) -> None:
+        self.id = worker_id
+        self._door = door
+        self._supply = supply
+
     async def _exchange(
-        self, call: wire.Call, seconds: float, *passing: socket.socket
-    ) -> AsyncIterator[tuple[Channel, bytes]]:
-        try:
-            sock = socket.socket(socket.AF_UNIX)
-            with Channel(sock) as channel:
-                with short_path(self._path) as address:
-                    sock.connect(address)  # a Unix socket connects at once or not at all
-                async with asyncio.timeout(seconds):
-                    await channel.send(frames.REQUEST, codec.encode(wire.Request(call)), *passing)
-                    kind, payload = await channel.receive(wire.REPLY_BYTES)
-                if kind != frames.OK:
-                    raise codec.decode(Fault, payload).error()
-                yield channel, payload
-        except OSError as error:
-            raise WorkerAway(error) from None
+        self,
+        call: wire.Call,
+        seconds: float,
+        take: Callable[[Reply], Awaitable[T]],
+        body: socket.socket | None = None,
+    ) -> T:
+        with tracing.step(f"worker {call.call}", {"spacebox.worker": self.id}) as span:
+            result = await self._insist(call, seconds, take, body)
+            if span and isinstance(result, Started):
+                span.add_phases({name: each for name, each in result.milliseconds.items() if name in PHASES})
+            return result
+
+    async def _insist(
+        self,
+        call: wire.Call,
+        seconds: float,
+        take: Callable[[Reply], Awaitable[T]],
+        body: socket.socket | None,
+    ) -> T:
+        supplies, occasion = _SUPPLIES, occasions.current()
+        request = codec.encode(wire.Request(call, occasion.request_id, occasion.operation_id, occasion.trace))
+        while True:
+            try:
+                async with (
+                    asyncio.timeout(seconds),
+                    self._door.call(request, body) as reply,
+                ):
+                    if reply.kind == frames.OK:
+                        return await take(reply)
+            except OSError as error:
+                raise WorkerAway(error) from None
+            refusal = codec.decode(Fault, reply.payload).error()
+            lacking, supplies = refusal.details.pop(LACKING, "").split(), supplies - 1
+            if not (
+                lacking and supplies >= 0 and await self._supply(self.id, wire.parcels_of(call), lacking)
+            ):
+                raise refusal
 
     async def ask(self, call: _Question, reply: type[T]) -> T:
         seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect | wire.Provide) else _QUICK_SECONDS
-        async with self._exchange(call, seconds) as (_, payload):
-            return codec.decode(reply, payload)
+        return codec.decode(reply, await self._exchange(call, seconds, _payload))
 
     async def start(self, call: wire.Start) -> Started:
-        async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
-            return codec.decode(Started, payload)
+        async def take(reply: Reply) -> Started:
+            return codec.decode(Started, reply.payload)
+
+        return await self._exchange(call, _LIFECYCLE_SECONDS, take)
 
     async def save(self, call: wire.Save) -> wire.SnapshotReport:
-        async with self._exchange(call, _LIFECYCLE_SECONDS) as (_, payload):
-            return codec.decode(wire.SnapshotReport, payload)
+        return codec.decode(wire.SnapshotReport, await self._exchange(call, _LIFECYCLE_SECONDS, _payload))
 
-    async def work_on_layers(self, call: layers.Call, reply: type[T], *passing: socket.socket) -> T:
-        async with self._exchange(call, _LIFECYCLE_SECONDS, *passing) as (_, payload):
-            return codec.decode(reply, payload)
+    async def work_on_layers(self, call: layers.Call, reply: type[T], body: socket.socket | None = None) -> T:
+        return codec.decode(reply, await self._exchange(call, _LIFECYCLE_SECONDS, _payload, body))
 
-    async def tell(self, call: wire.Order | layers.Keep) -> None:
-        async with self._exchange(call, _LIFECYCLE_SECONDS):
-            return
+    async def tell(
+        self,
+        call: wire.Order | layers.Keep | parcels.Require | parcels.Spare | parcels.Take,
+        body: socket.socket | None = None,
+    ) -> None:
+        await self._exchange(call, _LIFECYCLE_SECONDS, _payload, body)
 
-    async def connect(self, sandbox_id: str, generation: int) -> socket.socket:
-        async with self._exchange(wire.Connect(sandbox_id, generation), _QUICK_SECONDS) as (channel, _):
-            return channel.take_sockets()[0]
+    async def open(self, call: wire.Connect | wire.AskGateway | parcels.Send) -> Streams:
+        """The caller aborts the writer's transport."""
+        return await self._exchange(call, _QUICK_SECONDS, lambda reply: reply.stream())
 
     async def ask_gateway(self, question: gateway.Question, seconds: float | None) -> bytes:
-        async with self._exchange(wire.AskGateway(question), _QUICK_SECONDS) as (channel, _):
-            with Channel(channel.take_sockets()[0]) as answer:
-                return (await within(seconds, answer.receive(gateway.MESSAGE_BYTES)))[1]
+        reader, writer = await self.open(wire.AskGateway(question))
+        try:
+            return (await within(seconds, read_frame(reader, gateway.MESSAGE_BYTES)))[1]
+        except OSError as error:
+            raise WorkerAway(error) from None
+        finally:
+            writer.transport.abort()

@@ -10,7 +10,7 @@ from spacebox.control.service import Control
 from spacebox.dataplane import sse, tokens
 from spacebox.dataplane.frames import Framer, last_event_id, pairs
 from spacebox.dataplane.websocket import Attaches
-from spacebox.model import sessions
+from spacebox.model import occasions, sessions
 from spacebox.model.errors import Code, SpaceError, invalid
 
 PREFIX = "/v1/sessions/"
@@ -67,6 +67,7 @@ def router(control: Control) -> APIRouter:
         last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
     ) -> Response:
         """Start the command if it has not started, and stream its output and exit; or a watch's changes."""
+        occasions.current().route = "streamSessionEvents"
         session_id = sessions.parse_id(session_id)
         token, framer = tokens.attachment_token(request), Framer(last_event_id(last_id))
         if token is None:

@@ -67,13 +67,13 @@ class EventStream(Response):
         ]
 
     @classmethod
-    def of(cls, chunks: Callable[[], Chunks]) -> "EventStream":
+    def of(cls, chunks: Callable[[], Chunks], media_type: str = MEDIA_TYPE) -> "EventStream":
         """For a source that has nothing to open."""
 
         async def source(_: AsyncExitStack) -> Chunks:
             return chunks()
 
-        return cls(source)
+        return cls(source, media_type=media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from ipaddress import IPv4Address
 
 from spacebox.gateway import messages, openings, streams
@@ -13,8 +14,9 @@ from spacebox.gateway.openings import Opening
 from spacebox.gateway.outside import Unreachable
 from spacebox.gateway.streams import AnyStream, Stream, TlsStream
 from spacebox.model import times
-from spacebox.model.egress import credentials
+from spacebox.model.egress import asking, credentials
 from spacebox.model.egress.events import Event, EventKind, Reason
+from spacebox.model.egress.policy import Subject
 from spacebox.model.egress.verdict import Flow, Handling, Spoken, Verdict, handling, judge, judge_name
 from spacebox.wire.racing import first_of, within
 
@@ -31,13 +33,26 @@ class Connection:
         self._asked = address
         self._began = times.now()
         self._flow = guest.flow(address, port)
-        self._verdict = judge(guest.rules, self._flow)
         self._spoken = Spoken.OTHER
+        self._approved: set[Subject] = set()
+        self._verdict = self._judge(self._flow)
         self._handling: Handling | None = None
         self._origin: Stream | None = None
         self._error: str | None = None
         self._reported: tuple[int, int] | None = None
         self._stop = asyncio.timeout(None)
+
+    def _judge(self, flow: Flow) -> Verdict:
+        return asking.judge_connection(self._guest.rules, flow, self._spoken, self._approved)
+
+    async def _await_approval(self, flow: Flow) -> None:
+        if self._guest.rules.policy.ask and (verdict := self._judge(flow)).reason is Reason.NEEDS_APPROVAL:
+            self._flow, self._verdict = flow, verdict
+            self._drop_origin()
+            subject = asking.subject_of(self._guest.rules.policy, flow)
+            verdict = await self._guest.settle(subject, None, lambda: self._judge(flow), self._approved)
+            if not verdict.allowed:
+                raise Refused(verdict)
 
     def _event(self) -> Event:
         flow, verdict = self._flow, self._verdict
@@ -57,7 +72,7 @@ class Connection:
 
     def _admit(self, flow: Flow) -> None:
         """From here on, a new policy reviews the connection."""
-        self._flow, self._verdict = flow, judge(self._guest.rules, flow)
+        self._flow, self._verdict = flow, self._judge(flow)
         if not self._verdict.allowed:
             raise Refused(self._verdict)
         self._handling = handling(self._guest.rules, flow, self._spoken)
@@ -68,7 +83,7 @@ class Connection:
         if self._handling is None or self._stop.when() is not None:
             return
         rules = self._guest.rules
-        verdict, wanted = judge(rules, self._flow), handling(rules, self._flow, self._spoken)
+        verdict, wanted = self._judge(self._flow), handling(rules, self._flow, self._spoken)
         if verdict.allowed and (wanted is self._handling or self._handling is Handling.INSPECT):
             self._verdict = verdict
             return
@@ -96,7 +111,7 @@ class Connection:
                 spares = [
                     each
                     for each in spares
-                    if judge(guest.rules, each).allowed
+                    if self._judge(each).allowed
                     and handling(guest.rules, each, self._spoken) is self._handling
                 ]
                 if not spares:
@@ -119,11 +134,11 @@ class Connection:
     def _patience(self) -> float:
         """How long the guest may take to name its host."""
         reason, policy = self._verdict.reason, self._guest.rules.policy
-        if reason.allows:
+        if reason.allows or reason in (Reason.NEEDS_APPROVAL, Reason.APPROVAL_DENIED):
             return 1.0
         if self._flow.answers and reason not in _FINAL:
             return 30.0 if self._flow.port in _WEB_PORTS else 3.0
-        names = policy.allow_packages or any(entry.is_name for entry in policy.allow)
+        names = policy.allow_packages or policy.ask or any(entry.is_name for entry in policy.allow)
         return 1.0 if names and reason not in _FINAL else 0.25
 
     async def _read_opening(self) -> Opening:
@@ -162,7 +177,8 @@ class Connection:
             return
         opening, dialed = await self._read_opening(), outside.target(self._flow)
         self._spoken, self._handling = opening.spoken, None
-        self._admit(flow := await self._flow_for(opening.name))
+        await self._await_approval(flow := await self._flow_for(opening.name))
+        self._admit(flow)
         # The proxy goes where a request says, so that must be what was judged. Any other gets a tunnel.
         judged = flow.proved or (flow.address and not flow.name)
         to_proxy = self._spoken is Spoken.HTTP and bool(judged) and outside.forwards_http(flow)
@@ -181,9 +197,8 @@ class Connection:
                 await within(HANDSHAKE_SECONDS, stream.shake_hands())
             except OSError:
                 raise Unreachable("the guest broke off the TLS handshake; does it trust the CA?") from None
-        await Exchanges(
-            self._guest, stream, site, lambda: self._dial(tunnel=not to_proxy), self._event, to_proxy=to_proxy
-        ).serve()
+        dial = partial(self._dial, tunnel=not to_proxy)
+        await Exchanges(self._guest, stream, site, flow, dial, self._event, to_proxy=to_proxy).serve()
 
     async def _say(self, reply: bytes | None) -> None:
         """Where there is nothing to say, the reset that follows does."""

@@ -8,11 +8,13 @@ from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
 from spacebox.gateway import resolver
+from spacebox.gateway.holds import Holds
 from spacebox.gateway.journal import Journal
 from spacebox.gateway.outside import Outside, is_probe
 from spacebox.gateway.resolver import STAND_INS, Answers, Resolution
 from spacebox.gateway.streams import Turns
 from spacebox.model.egress.events import Event, EventKind, Reason
+from spacebox.model.egress.policy import Subject
 from spacebox.model.egress.verdict import Flow, Rules, Verdict, judge_answer, judge_name
 from spacebox.wire.gateway import Charter, Counts
 
@@ -39,6 +41,7 @@ class Guest:
         self.journal = journal
         self.turns = Turns()
         self.answers = Answers()
+        self.holds = Holds(charter.sandbox_id, journal)
         self.reviews: set[Callable[[], None]] = set()
         """Called after each change of the charter."""
         self._lookups = self._connections = self._denied = self._bytes = 0
@@ -56,6 +59,19 @@ class Guest:
         self.charters += 1
         for review in list(self.reviews):
             review()
+        self.holds.review()
+
+    async def settle(
+        self, subject: Subject, query: str | None, judge: Callable[[], Verdict], approved: set[Subject]
+    ) -> Verdict:
+        """Asks a person, if `judge` says so. It is to know what is `approved`, and has the last word."""
+        while (verdict := judge()).reason is Reason.NEEDS_APPROVAL and subject not in approved:
+            answer = await self.holds.wait(subject, query, judge, self.rules.policy.ask_seconds)
+            if isinstance(answer, Reason):
+                return Verdict(answer, verdict.rule)
+            if answer:
+                approved.add(subject)
+        return verdict
 
     def record(self, event: Event) -> None:
         self.journal.add(self.charter.sandbox_id, event)

@@ -1,7 +1,6 @@
 """Passes HTTP/1.1 on, request by request."""
 
 import asyncio
-import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,11 +13,12 @@ from spacebox.gateway.guests import Guest, Refused
 from spacebox.gateway.masking import Mask
 from spacebox.gateway.messages import Outgoing, Site
 from spacebox.gateway.outside import Unreachable
-from spacebox.gateway.streams import AnyStream, Stream, TlsStream
+from spacebox.gateway.streams import AnyStream, Stream
 from spacebox.model import limits, times
-from spacebox.model.egress import credentials
+from spacebox.model.egress import asking, credentials
 from spacebox.model.egress.events import Event, EventKind, Reason
-from spacebox.model.egress.verdict import Verdict
+from spacebox.model.egress.policy import Subject
+from spacebox.model.egress.verdict import Flow, Verdict
 from spacebox.wire.racing import within
 
 HANDSHAKE_SECONDS = 60
@@ -69,6 +69,7 @@ class Exchanges:
         guest: Guest,
         stream: AnyStream,
         site: Site,
+        flow: Flow,
         dial: Callable[[], Awaitable[Stream]],
         describe: Callable[[], Event],
         *,
@@ -77,6 +78,7 @@ class Exchanges:
         self._guest = guest
         self._client = _Peer(stream, h11.SERVER)
         self._site = site
+        self._flow = flow
         self._dial = dial
         self._describe = describe
         self._to_proxy = to_proxy
@@ -92,15 +94,8 @@ class Exchanges:
         if self._origin and not self._origin[0].has_news() and not self._origin[1].state.trailing_data[0]:
             return self._origin[1]
         raw = await self._dial()
-        stream: AnyStream = raw
-        if self._site.tls:
-            stream = TlsStream(raw, self._guest.outside.tls, self._site.host)
-            try:
-                await within(HANDSHAKE_SECONDS, stream.shake_hands())
-            except ssl.SSLCertVerificationError as error:
-                raise Unreachable(f"the origin's certificate is not valid: {error.verify_message}") from None
-            except OSError:
-                raise Unreachable("the TLS handshake with the origin failed") from None
+        outside, site = self._guest.outside, self._site
+        stream = await outside.secure(raw, site.host, HANDSHAKE_SECONDS) if site.tls else raw
         self._origin = raw, _Peer(stream, h11.CLIENT)
         return self._origin[1]
 
@@ -165,6 +160,27 @@ class Exchanges:
             self._masked_for, self._references = self._guest.charters, references
         return messages.prepare(request, site, rules, charter.secrets)
 
+    async def _clear(self, request: h11.Request, target: str, approved: set[Subject]) -> Verdict | None:
+        """Raises Refused. Gives the verdict on a request that the policy asks about."""
+        if not self._guest.rules.policy.ask:
+            return None
+        (path, _, query), methods = target.partition("?"), messages.methods(request)
+
+        def judge() -> tuple[Verdict, Subject] | None:
+            return asking.judge_request(self._guest.rules, self._flow, methods, path, approved)
+
+        if (first := judge()) is None:
+            return None
+        if (
+            len(target) + len(first[1].method or "") > limits.PATH_PREFIX_BYTES
+        ):  # nobody could be shown it all
+            raise Refused(Verdict(Reason.INVALID_REQUEST, first[0].rule))
+        usual = Verdict(Reason.DEFAULT_ALLOW)
+        verdict = await self._guest.settle(first[1], query or None, lambda: (judge() or [usual])[0], approved)
+        if not verdict.allowed:
+            raise Refused(verdict)
+        return None if verdict is usual else verdict
+
     async def _pass_on(self, request: h11.Request, outgoing: Outgoing, origin: _Peer) -> bool:
         """Whether the whole request has gone out."""
         target, headers = outgoing.target, outgoing.headers
@@ -201,10 +217,14 @@ class Exchanges:
         }
         with_body = request.method != b"HEAD"
         try:
-            outgoing = self._prepare(request)  # a refusal needs no origin
-            origin = await self._origin_peer()
-            if self._masked_for != self._guest.charters:  # the rules and secrets of this moment count
-                outgoing = self._prepare(request)
+            approved: set[Subject] = set()
+            while True:
+                outgoing = self._prepare(request)  # a refusal needs no origin
+                verdict = await self._clear(request, outgoing.target, approved)
+                origin = await self._origin_peer()
+                if self._masked_for == self._guest.charters:  # the rules and secrets of this moment count
+                    break
+            changes |= vars(verdict) if verdict else {}
             changes["credential_rules"] = outgoing.rule_ids
             whole = await self._pass_on(request, outgoing, origin)
         except Refused as refusal:

@@ -20,6 +20,7 @@ Headers = list[tuple[bytes, bytes]]
 
 _ABSOLUTE = re.compile(r"(https?)://([^/?#@]*)([/?].*)?", re.IGNORECASE)
 _FOR_THIS_HOP = {b"connection", b"upgrade", b"http2-settings", b"proxy-authorization", b"proxy-connection"}
+_OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
 # With any of these, a reply could carry a secret in a form or in pieces that no mask finds.
 _UNMASKABLE = {b"accept-encoding", b"range", b"if-range", b"request-range", b"te"}
 
@@ -56,6 +57,12 @@ def _values(message: h11.Request | h11.Response, name: bytes) -> list[bytes]:
 
 def _tokens(message: h11.Request | h11.Response, name: bytes) -> set[bytes]:
     return {token.strip() for value in _values(message, name) for token in value.lower().split(b",")} - {b""}
+
+
+def methods(request: h11.Request) -> list[str]:
+    """Its own, and those that many servers would take in its place."""
+    named = (value for name in _OVERRIDES for value in _values(request, name))
+    return [ascii(each.decode("latin-1"))[1:-1] for each in dict.fromkeys((request.method, *named))]
 
 
 def _target(request: h11.Request, site: Site) -> str:

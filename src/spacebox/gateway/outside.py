@@ -11,7 +11,7 @@ from functools import cached_property
 from ipaddress import IPv4Address
 
 from spacebox.gateway.resolver import Resolver
-from spacebox.gateway.streams import Stream
+from spacebox.gateway.streams import Share, Stream, TlsStream
 from spacebox.host.files import short_path
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
@@ -20,6 +20,7 @@ from spacebox.model.egress import addresses
 from spacebox.model.egress.policy import PROBE_DOMAIN
 from spacebox.model.egress.verdict import Flow
 from spacebox.wire.channel import ready
+from spacebox.wire.racing import within
 
 _GET_ROUTE, _NEW_ROUTE, _DESTINATION, _UNICAST = 26, 24, 1, 1
 _ROUTE_QUERY = struct.Struct("=IHHII8BIHH4s")
@@ -53,6 +54,7 @@ class Outside:
         self._proxy = settings.upstream_proxy
         self.proxy_resolves = bool(self._proxy and settings.upstream_proxy_by_name)
         self._probe = Home(settings.home).probe_socket
+        self._probe_certificate = Home(settings.home).probe_certificate
         self._certificates = certificates
         self._routes = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
         self._routes.setblocking(False)
@@ -79,7 +81,7 @@ class Outside:
     def _is_proxied(self, flow: Flow) -> bool:
         if flow.address is None:
             return self.proxy_resolves and not is_probe(_name_of(flow))
-        return self._proxy is not None and not addresses.private_range(flow.address)
+        return self._proxy is not None and not (flow.own or addresses.private_range(flow.address))
 
     def forwards_http(self, flow: Flow) -> bool:
         """Whether plain HTTP goes to the proxy as requests. Many refuse a tunnel to port 80."""
@@ -108,7 +110,7 @@ class Outside:
             raise Unreachable(f"the upstream proxy answered {status[1].decode() if status else 'oddly'}")
         stream.unread = data[end.end() :]
 
-    async def _open(self, family: int, address: str | tuple[str, int], like: Stream) -> Stream:
+    async def _open(self, family: int, address: str | tuple[str, int], like: Share) -> Stream:
         stream = Stream(socket.socket(family), like.turns, roomy=like.roomy)
         try:
             if family != socket.AF_UNIX:
@@ -120,7 +122,7 @@ class Outside:
             raise
         return stream
 
-    async def _to_proxy(self, like: Stream) -> Stream:
+    async def _to_proxy(self, like: Share) -> Stream:
         assert self._proxy
         host, port = self._proxy.address.host, self._proxy.address.port
         if not addresses.literal(host):
@@ -132,7 +134,7 @@ class Outside:
         except OSError as error:
             raise Unreachable(f"the upstream proxy cannot be reached: {error.strerror}") from None
 
-    async def _dial(self, flow: Flow, like: Stream, tunnel: bool) -> Stream:
+    async def _dial(self, flow: Flow, like: Share, tunnel: bool) -> Stream:
         host = self.target(flow)
         if host and self._is_proxied(flow):
             stream = await self._to_proxy(like)
@@ -150,7 +152,25 @@ class Outside:
         with short_path(self._probe) as path:
             return await self._open(socket.AF_UNIX, path, like)
 
-    async def dial(self, flow: Flow, like: Stream, seconds: float, *, tunnel: bool = True) -> Stream:
+    def _probe_tls(self) -> ssl.SSLContext:
+        """Only root can put a certificate beside the socket, and it counts for those names alone."""
+        try:
+            return ssl.create_default_context(cafile=self._probe_certificate)
+        except OSError:
+            raise Unreachable("the probe has no certificate") from None
+
+    async def secure(self, raw: Stream, host: str, seconds: float) -> TlsStream:
+        """Raises Unreachable."""
+        stream = TlsStream(raw, self._probe_tls() if is_probe(host) else self.tls, host)
+        try:
+            await within(seconds, stream.shake_hands())
+        except ssl.SSLCertVerificationError as error:
+            raise Unreachable(f"the origin's certificate is not valid: {error.verify_message}") from None
+        except OSError:
+            raise Unreachable("the TLS handshake with the origin failed") from None
+        return stream
+
+    async def dial(self, flow: Flow, like: Share, seconds: float, *, tunnel: bool = True) -> Stream:
         """Raises Unreachable. The new stream has the turns and the room of `like`."""
         try:
             async with asyncio.timeout(seconds):

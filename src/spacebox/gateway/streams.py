@@ -25,8 +25,16 @@ class Turns:
         asyncio.get_running_loop().call_soon(self._lock.release)
 
 
-class Stream:
-    """Owns its socket. One that is not `roomy` has small, fixed buffers, in the kernel too."""
+class Share:
+    """What a stream gets. One that is not `roomy` has small, fixed buffers, in the kernel too."""
+
+    def __init__(self, turns: Turns, *, roomy: bool) -> None:
+        self.turns = turns
+        self.roomy = roomy
+
+
+class Stream(Share):
+    """Owns its socket."""
 
     def __init__(self, sock: socket.socket, turns: Turns, *, roomy: bool) -> None:
         sock.setblocking(False)
@@ -34,9 +42,8 @@ class Stream:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for option in () if roomy else (socket.SO_RCVBUF, socket.SO_SNDBUF):
             sock.setsockopt(socket.SOL_SOCKET, option, 2 * _SMALL_CHUNK)
+        super().__init__(turns, roomy=roomy)
         self.socket = sock
-        self.turns = turns
-        self.roomy = roomy
         self.unread = b""
         self.received = self.sent = 0
 

@@ -16,7 +16,7 @@ _END = b"-----END CERTIFICATE-----"
 _FILE_BYTES = 4 * 1024 * 1024
 
 _bundles: set[str] = set()
-_authority = [b""]
+_authorities: set[bytes] = set()
 
 
 def _read(path: str) -> bytes:
@@ -48,23 +48,33 @@ def _write(path: str, content: bytes) -> None:
             os.unlink(partial)
 
 
-def _trust(certificates: bytes, bundle: str) -> None:
-    blocks = [part.strip() + b"\n" + _END + b"\n" for part in certificates.split(_END)[:-1]]
+def _blocks(certificates: str) -> list[bytes]:
+    return [part.strip() + b"\n" + _END + b"\n" for part in certificates.encode().split(_END)[:-1]]
+
+
+def _without(content: bytes, blocks: list[bytes] | set[bytes]) -> bytes:
+    for block in blocks:
+        content = content.replace(block, b"")
+    return content
+
+
+def _trust(certificates: str, retired: str, bundle: str) -> None:
+    blocks = _blocks(certificates)
     present = {path: _read(path) for path in dict.fromkeys(map(os.path.realpath, (bundle, *_OTHER_BUNDLES)))}
     _bundles.update(present)
     base = next(filter(None, present.values()), b"")
     for number, (path, content) in enumerate(present.items()):
         if content or not number:
-            content = (content or base).rstrip(b"\n") + b"\n"
+            content = _without(content or base, _blocks(retired)).rstrip(b"\n") + b"\n"
             _write(path, content + b"".join(block for block in blocks if block not in content))
-    _write(_ANCHORS, certificates)
+    _write(_ANCHORS, certificates.encode())
 
 
 def install(equipment: "Json") -> None:
     try:
-        _authority[0] = equipment.get("authority", "").encode() or _authority[0]
+        _authorities.update(_blocks(equipment.get("authority", "")))
         if equipment["certificates"]:
-            _trust(equipment["certificates"].encode(), equipment["bundle"])
+            _trust(equipment["certificates"], equipment.get("retired", ""), equipment["bundle"])
         for path, text in equipment["files"].items():
             _write(path, text.encode())
     except OSError:
@@ -80,9 +90,9 @@ def withdraw() -> dict[str, bytes]:
     """Takes the gateway's CA out of the bundles that a command has made anew. Returns those as they were."""
     before = {path: _read(path) for path in _bundles if not boot.is_own(path)}
     changed = {
-        path: content for path, content in before.items() if _authority[0] and _authority[0] in content
+        path: content for path, content in before.items() if any(each in content for each in _authorities)
     }
-    put_back({path: content.replace(_authority[0], b"") for path, content in changed.items()})
+    put_back({path: _without(content, _authorities) for path, content in changed.items()})
     return changed
 
 

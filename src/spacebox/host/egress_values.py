@@ -12,7 +12,7 @@ from spacebox.host.values import Address
 from spacebox.model.egress import addresses, credentials, documents
 from spacebox.model.egress import profiles as profile_documents
 from spacebox.model.egress.credentials import Declared
-from spacebox.model.egress.policy import Destination
+from spacebox.model.egress.policy import Destination, Policy
 from spacebox.model.egress.profiles import Profile
 from spacebox.model.errors import invalid
 
@@ -77,6 +77,13 @@ def proxy(text: str) -> Proxy:
 
 def profiles(text: str) -> Parsed[dict[str, Profile]]:
     return Parsed(profile_documents.read(typed_files.read_json(text, "the value")), text)
+
+
+def policy(text: str) -> Parsed[Policy]:
+    document = documents.read_object(
+        typed_files.read_json(text, "the value"), "policy", (*documents.POLICY_KEYS, *documents.INNER_KEYS)
+    )
+    return Parsed(documents.read_policy(document, "policy"), text)
 
 
 def exemptions(text: str) -> Parsed[tuple[Destination, ...]]:

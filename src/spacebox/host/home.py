@@ -17,6 +17,7 @@ class Home:
         self.login = root / "login.json"
         self.added_packages = root / "added-packages.txt"
         self.log = root / "server.log"
+        self.apart = self.credentials / "fleet"  # says that it is the home of a `spacebox control`
 
         # Root's, for as long as a server runs.
         self.run = root / "run"
@@ -26,13 +27,23 @@ class Home:
         self.worker_socket = self.run / "worker" / "worker.sock"
         self.gateway_socket = self.run / "gateway" / "gateway.sock"
         self.probe_socket = self.run / "probe" / "probe.sock"
+        self.probe_certificate = self.probe_socket.with_suffix(".crt")
         self.stage = self.run / "stage"
 
         # Control's.
         self.control = root / "control"
         self.database = self.control / "spacebox.db"
+        self.keyring = self.control / "keyring.json"
         self.master_key = self.control / "master.key"
         self.authority = self.control / "authority.pem"
+        self.blobs = self.control / "blobs"
+        self.installation = self.control / "installation"
+        self.replica = self.control / "replica"
+
+        # The relay's, on a worker that has joined a control.
+        self.relay = root / "relay"
+        self.relay_key = self.relay / "key.pem"
+        self.admission = self.relay / "admission.json"
 
         # Root's.
         self.worker = root / "worker"
@@ -63,6 +74,7 @@ class Home:
             self.doctor,
             self.worker,
             self.control,
+            self.relay,
             self.credentials,
             self.login,
             self.added_packages,

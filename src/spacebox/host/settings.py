@@ -5,13 +5,16 @@ import json
 import os
 import pwd
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 from spacebox.host import egress_values, typed_files, values
+from spacebox.host.cluster_settings import ClusterSettings
+from spacebox.host.declaring import setting
 from spacebox.host.egress_values import Parsed, Proxy
+from spacebox.host.oversight_settings import OversightSettings
 from spacebox.host.values import Address
 from spacebox.model import limits
 from spacebox.model.builds import registries
@@ -21,236 +24,227 @@ from spacebox.model.egress.profiles import Profile
 from spacebox.model.errors import SpaceError, excerpt, invalid
 from spacebox.model.shapes import RuntimeName, Size
 
-T = TypeVar("T")
-
-
-def _setting(default: T, parse: Callable[[str], T], meaning: str, *, secret: bool = False) -> T:
-    metadata = {"parse": parse, "meaning": meaning, "secret": secret}
-    return field(default=default, metadata=metadata, repr=not secret)
-
 
 @dataclass(frozen=True)
-class Settings:
-    home: Path = _setting(
+class Settings(ClusterSettings, OversightSettings):
+    home: Path = setting(
         Path("~/.local/share/spacebox"), values.path, "The folder that holds all state. A variable only."
     )
-    cache: Path = _setting(
+    cache: Path = setting(
         Path("~/.cache/spacebox"),
         values.path,
         "Fetched programs and built templates. May be shared or deleted.",
     )
-    listen: Address = _setting(Address("127.0.0.1", 8080), values.address, "Where the API listens.")
-    data_plane_listen: Address = _setting(
+    listen: Address = setting(Address("127.0.0.1", 8080), values.address, "Where the API listens.")
+    data_plane_listen: Address = setting(
         Address("127.0.0.1", 8090), values.address, "Where the data plane listens."
     )
-    public_url: str | None = _setting(
+    public_url: str | None = setting(
         None, values.origin, "The address by which remote clients reach the API. See remote.md."
     )
-    tls: str = _setting(
+    tls: str = setting(
         "auto",
         values.choice("auto", "on", "off"),
         "Whether the listeners speak TLS: `on`, `off`, or `auto` as remote.md says.",
     )
-    tls_certificate: Path | None = _setting(
+    tls_certificate: Path | None = setting(
         None, values.path, "The server's certificate chain, in PEM. Else one is generated."
     )
-    tls_key: Path | None = _setting(None, values.path, "Its key, if that is not in the same file.")
-    allowed_hosts: tuple[str, ...] | None = _setting(
+    tls_key: Path | None = setting(None, values.path, "Its key, if that is not in the same file.")
+    allowed_hosts: tuple[str, ...] | None = setting(
         None, values.several(values.host_name), "Further names by which the API may be reached, with commas."
     )
-    allowed_origins: tuple[str, ...] | None = _setting(
+    allowed_origins: tuple[str, ...] | None = setting(
         None, values.several(values.origin), "Origins of other sites' pages that may call it, with commas."
     )
-    preview_domain: str = _setting(
+    preview_domain: str = setting(
         "localhost", values.domain, "The wildcard domain under which each port has its host name."
     )
-    console_password: str | None = _setting(
+    console_password: str | None = setting(
         None, values.password, "The password of `root@local`. Generated at first start if unset.", secret=True
     )
-    api_url: str | None = _setting(None, values.url, "For clients: the API, if it is not this home's server.")
-    data_plane_url: str | None = _setting(
+    api_url: str | None = setting(None, values.url, "For clients: the API, if it is not this home's server.")
+    data_plane_url: str | None = setting(
         None, values.url, "For clients: the data plane, if it is not at the API's origin."
     )
-    api_token: str | None = _setting(
+    api_token: str | None = setting(
         None, values.token, "For clients: the key, if it is not this home's.", secret=True
     )
-    api_ca_file: Path | None = _setting(
+    api_ca_file: Path | None = setting(
         None, values.path, "For clients: the certificates to trust for the API, in place of the usual ones."
     )
-    template: str = _setting("seed:latest", str, "For clients: the template of a new sandbox.")
-    runtimes: tuple[RuntimeName, ...] = _setting(
+    template: str = setting("seed:latest", str, "For clients: the template of a new sandbox.")
+    runtimes: tuple[RuntimeName, ...] = setting(
         (RuntimeName.FIRECRACKER, RuntimeName.GVISOR),
         values.runtimes,
         "The runtimes that sandboxes may have. `firecracker` alone forbids gVisor altogether.",
     )
-    runtime_fallback: RuntimeName | None = _setting(
+    runtime_fallback: RuntimeName | None = setting(
         None, values.fallback, "`gvisor` accepts gVisor in place of a runtime that this host lacks."
     )
-    runsc: Path | None = _setting(None, values.path, "The runsc to use. Else one from PATH, else Debian's.")
-    gvisor_platform: str = _setting(
+    runsc: Path | None = setting(None, values.path, "The runsc to use. Else one from PATH, else Debian's.")
+    gvisor_platform: str = setting(
         "systrap",
         values.choice("systrap", "ptrace", "kvm"),
         "How gVisor catches system calls: `systrap`, `ptrace` or `kvm`. See performance.md first.",
     )
-    firecracker: Path | None = _setting(
+    firecracker: Path | None = setting(
         None,
         values.path,
         "The firecracker to use, with its jailer beside it. Else from PATH, else downloaded.",
     )
-    firecracker_mirror: str = _setting(
+    firecracker_mirror: str = setting(
         "https://github.com/firecracker-microvm/firecracker/releases/download",
         values.url,
         "Where set-up downloads Firecracker's release from.",
     )
-    firecracker_console: bool = _setting(
+    firecracker_console: bool = setting(
         False,
         values.switch,
         "For debugging: turns on new microVMs' consoles, and logs the last lines of one that ends.",
     )
-    firecracker_silence_seconds: int = _setting(
+    firecracker_silence_seconds: int = setting(
         300, values.whole(5), "How long a microVM may fail to answer before it is killed."
     )
-    firecracker_first_uid: int = _setting(
+    firecracker_first_uid: int = setting(
         0x70000000,
         values.whole(65536, 2**31 - 2**24),
         "Each microVM gets one of the 2^24 uids and gids from here on.",
     )
-    kvm_trial_seconds: int = _setting(
+    kvm_trial_seconds: int = setting(
         8,
         values.whole(1, 3600),
         "How long a trial microVM may take to boot before KVM counts as not working.",
     )
-    disk_mib_per_second: int = _setting(
+    disk_mib_per_second: int = setting(
         512,
         values.whole(0, 2**20),
         "How fast a microVM may read and write each of its drives. 0 is no limit.",
     )
-    disk_operations_per_second: int = _setting(
+    disk_operations_per_second: int = setting(
         20000, values.whole(0), "The same, counted in requests. 0 is no limit."
     )
-    network_mib_per_second: int = _setting(
+    network_mib_per_second: int = setting(
         256,
         values.whole(0, 2**20),
         "How fast a microVM may send, and receive, commands' streams included. 0 is no limit.",
     )
-    egress_private_ranges: tuple[str, ...] | None = _setting(
+    egress_private_ranges: tuple[str, ...] | None = setting(
         None, egress_values.ranges, "Private ranges that every tenant's policy may allow: CIDRs, with commas."
     )
-    egress_refused_ranges: tuple[str, ...] | None = _setting(
+    egress_refused_ranges: tuple[str, ...] | None = setting(
         None,
         egress_values.ranges,
         "Ranges that no policy can allow, such as the host's address behind a NAT.",
     )
-    egress_profiles: Parsed[dict[str, Profile]] | None = _setting(
+    egress_profiles: Parsed[dict[str, Profile]] | None = setting(
         None, egress_values.profiles, "The operator's additions to policies, by name, as JSON. See egress.md."
     )
-    egress_packages: bool = _setting(
+    egress_packages: bool = setting(
         True, values.switch, "Whether a policy may allow the package indexes that this host uses."
     )
-    egress_connections: int = _setting(
+    egress_connections: int = setting(
         512, values.whole(1, 16384), "Open connections from one sandbox to the outside."
     )
-    egress_ca_file: Path | None = _setting(
+    egress_ca_file: Path | None = setting(
         None, values.path, "Certificates that intercepted origins are verified with, beside the host's."
     )
-    tls_interception_exemptions: Parsed[tuple[Destination, ...]] | None = _setting(
+    tls_interception_exemptions: Parsed[tuple[Destination, ...]] | None = setting(
         None, egress_values.exemptions, "Names that no policy intercepts, as a JSON list of its entries."
     )
-    dns_servers: tuple[Address, ...] | None = _setting(
+    dns_servers: tuple[Address, ...] | None = setting(
         None, egress_values.servers, "Where the gateway looks names up, with commas. Else as the host does."
     )
-    upstream_proxy: Proxy | None = _setting(
+    upstream_proxy: Proxy | None = setting(
         None, egress_values.proxy, "The HTTP proxy that the gateway reaches public hosts by.", secret=True
     )
-    upstream_proxy_by_name: bool = _setting(
+    upstream_proxy_by_name: bool = setting(
         False,
         values.switch,
         "Gives that proxy names, not addresses, and trusts it to keep them from leading inward.",
     )
-    secrets: Parsed[dict[str, Declared]] | None = _setting(
+    secrets: Parsed[dict[str, Declared]] | None = setting(
         None,
         egress_values.secrets,
         "Secrets in files or variables of the host. In config.toml only; see secrets.md.",
         secret=True,
     )
-    debian_mirror: str | None = _setting(
+    debian_mirror: str | None = setting(
         None, values.url, "The mirror that set-up fetches Debian's packages from."
     )
-    interpreter_extras: tuple[str, ...] | None = _setting(
+    interpreter_extras: tuple[str, ...] | None = setting(
         None,
         values.several(values.choice("r", "java")),
         "Further languages for the template `code-interpreter-v1`: `r` and `java`, with commas.",
     )
-    e2b_internet: bool = _setting(
+    e2b_internet: bool = setting(
         True,
         values.switch,
         "Whether a sandbox made through E2B's API reaches the internet unless it says otherwise.",
     )
-    e2b_volume_mib: int = _setting(
+    e2b_volume_mib: int = setting(
         10240, values.whole(limits.MIN_VOLUME_MIB), "The size of a volume made through E2B's API."
     )
-    image_registries: tuple[str, ...] | None = _setting(
+    image_registries: tuple[str, ...] | None = setting(
         None,
         values.several(values.checked(registries.read_place)),
         "The only registries that images may come from, with commas. See templates.md.",
     )
-    image_mirrors: tuple[str, ...] | None = _setting(
+    image_mirrors: tuple[str, ...] | None = setting(
         None,
         values.several(values.checked(registries.read_mirror)),
         "Registries to pull from in the place of others, with commas. See templates.md.",
     )
-    max_layer_mib: int = _setting(16384, values.whole(1), "The largest layer or upload, once it is unpacked.")
-    build_cache_mib: int = _setting(
+    max_layer_mib: int = setting(16384, values.whole(1), "The largest layer or upload, once it is unpacked.")
+    build_cache_mib: int = setting(
         10240, values.whole(0), "Disk for cached steps, pulled images and releases that nothing uses."
     )
-    base_snapshots_mib: int = _setting(
+    base_snapshots_mib: int = setting(
         4096, values.whole(0), "Disk for base snapshots. 0 turns them off, and the pools with them."
     )
-    pool_slots: int = _setting(
+    pool_slots: int = setting(
         8,
         values.whole(0, limits.POOL_SLOTS),
         "Warm instances that the pools share which follow demand. The operator's own come on top.",
     )
-    default_vcpu: int = _setting(1, values.whole(1, 1024), "CPUs of a sandbox that names none.")
-    default_memory_mib: int = _setting(
+    default_vcpu: int = setting(1, values.whole(1, 1024), "CPUs of a sandbox that names none.")
+    default_memory_mib: int = setting(
         512, values.whole(limits.MIN_MEMORY_MIB), "Memory of a sandbox that names none."
     )
-    default_disk_mib: int = _setting(4096, values.whole(1), "Disk of a sandbox that names none.")
-    max_vcpu: int = _setting(32, values.whole(1, 1024), "The most CPUs that a sandbox may ask for.")
-    max_memory_mib: int = _setting(
+    default_disk_mib: int = setting(4096, values.whole(1), "Disk of a sandbox that names none.")
+    max_vcpu: int = setting(32, values.whole(1, 1024), "The most CPUs that a sandbox may ask for.")
+    max_memory_mib: int = setting(
         8192, values.whole(limits.MIN_MEMORY_MIB), "The most memory that a sandbox may ask for."
     )
-    max_disk_mib: int = _setting(131072, values.whole(1), "The most disk that a sandbox may ask for.")
-    max_volume_mib: int = _setting(131072, values.whole(limits.MIN_VOLUME_MIB), "The largest volume.")
-    max_lifetime_seconds: int | None = _setting(
+    max_disk_mib: int = setting(131072, values.whole(1), "The most disk that a sandbox may ask for.")
+    max_volume_mib: int = setting(131072, values.whole(limits.MIN_VOLUME_MIB), "The largest volume.")
+    max_lifetime_seconds: int | None = setting(
         None, values.whole(1), "The default and the most of a sandbox's `max_lifetime`."
     )
-    suspended_retention_seconds: int | None = _setting(
+    suspended_retention_seconds: int | None = setting(
         None, values.whole(1), "The same for `suspended_retention`."
     )
-    max_processes: int = _setting(512, values.whole(16, 32768), "Processes and threads in one sandbox.")
-    max_open_files: int = _setting(
+    max_processes: int = setting(512, values.whole(16, 32768), "Processes and threads in one sandbox.")
+    max_open_files: int = setting(
         8192, values.whole(256, 1048576), "Open descriptors of one process in a sandbox."
     )
-    memory_overcommit: float = _setting(
+    memory_overcommit: float = setting(
         8.0, values.positive, "The sandboxes' summed memory may reach this multiple of the host's."
     )
-    min_free_memory_mib: int = _setting(256, values.whole(0), "Host memory that sandboxes must leave free.")
-    min_free_disk_mib: int = _setting(
+    min_free_memory_mib: int = setting(256, values.whole(0), "Host memory that sandboxes must leave free.")
+    min_free_disk_mib: int = setting(
         1024, values.whole(0), "Disk under the home that sandboxes must leave free."
     )
-    cgroup_parent: str | None = _setting(
+    cgroup_parent: str | None = setting(
         None,
         values.cgroup_path,
         "The cgroup that holds the sandboxes' own. Else the root on v2, the server's on v1.",
     )
-    control_uid: int | None = _setting(
+    control_uid: int | None = setting(
         None, values.whole(1), "The uid and gid of control. Else an unused one from 60710 to 60944."
     )
-    gateway_uid: int | None = _setting(
-        None, values.whole(1), "The same for the gateway, from 60945 to 61179."
-    )
-    log_level: str = _setting(
+    gateway_uid: int | None = setting(None, values.whole(1), "The same for the gateway, from 60945 to 61179.")
+    log_level: str = setting(
         "info",
         values.choice("debug", "info", "warning", "error"),
         "How much the server logs: `debug`, `info`, `warning` or `error`.",
@@ -303,8 +297,9 @@ _LISTS = (
     "image_registries",
     "image_mirrors",
     "interpreter_extras",
+    "webhook_ranges",
 )
-_DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets")
+_DOCUMENTS = ("egress_profiles", "tls_interception_exemptions", "secrets", "mcp_network_policy")
 
 
 def variable(name: str) -> str:

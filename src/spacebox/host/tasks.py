@@ -30,6 +30,8 @@ class Task:
     """Those of the user's that pip, npm and apt heed."""
     secret_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Those that config.toml declares as secrets."""
+    store_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those by which control finds S3, PostgreSQL, Kubernetes and a collector of traces."""
 
     @classmethod
     def of(cls, chosen: Settings, **arguments: object) -> "Task":
@@ -40,7 +42,20 @@ class Task:
         named = {each.variable for each in chosen.declared_secrets.values()}
         secret = {name: value for name, value in os.environ.items() if name in named}
         clients = package_sources.client_environment(os.environ)
-        return cls(replace(chosen, api_token=None), owner, arguments, proxies, on_path, clients, secret)
+        used = {
+            "AWS_": chosen.blob_url,
+            "PG": chosen.database_url,
+            "KUBERNETES_": chosen.placement != "direct",
+            "OTEL_": True,
+        }
+        stores = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(tuple(filter(used.get, used)))
+        }
+        return cls(
+            replace(chosen, api_token=None), owner, arguments, proxies, on_path, clients, secret, stores
+        )
 
     @classmethod
     def read(cls, text: str) -> "Task":
@@ -56,7 +71,7 @@ class Task:
         return file
 
 
-def command_line(name: str) -> list[str]:
+def command_line(name: str, *, privileged: bool = True) -> list[str]:
     # Root writes no bytecode into the user's checkout (-B), and imports nothing from the current folder (-P).
     path = [str(Path(spacebox.__file__).parent.parent)]
     path += [site.getusersitepackages()] if site.getusersitepackages() in sys.path else []
@@ -67,14 +82,16 @@ def command_line(name: str) -> list[str]:
         "LC_ALL=C.UTF-8",
     ]
     argv = ["env", "-i", *variables, sys.executable, "-B", "-P", "-m", "spacebox.roles", name]
-    return argv if os.geteuid() == 0 else ["sudo", *argv]
+    return argv if os.geteuid() == 0 or not privileged else ["sudo", *argv]
 
 
-def run(name: str, task: Task) -> "subprocess.CompletedProcess[bytes]":
+def run(name: str, task: Task, *, privileged: bool = True) -> "subprocess.CompletedProcess[bytes]":
     """Progress shows on stderr, and the result is the task's stdout."""
     with (
         task.as_file() as file,
-        subprocess.Popen(command_line(name), stdin=file, stdout=subprocess.PIPE) as child,
+        subprocess.Popen(
+            command_line(name, privileged=privileged), stdin=file, stdout=subprocess.PIPE
+        ) as child,
     ):
         try:
             output, _ = child.communicate()
@@ -85,8 +102,8 @@ def run(name: str, task: Task) -> "subprocess.CompletedProcess[bytes]":
     return subprocess.CompletedProcess(child.args, child.returncode, output)
 
 
-def become(name: str, task: Task) -> NoReturn:
+def become(name: str, task: Task, *, privileged: bool = True) -> NoReturn:
     with task.as_file() as file:
         os.dup2(file.fileno(), 0)
-    argv = command_line(name)
+    argv = command_line(name, privileged=privileged)
     os.execvp(argv[0], argv)

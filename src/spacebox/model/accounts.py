@@ -60,6 +60,11 @@ class ApiKey:
     updated_at: datetime
     last_used_at: datetime | None = None
     revoked_at: datetime | None = None
+    expires_at: datetime | None = None
+    successor_id: str | None = None
+
+    def holds(self, now: datetime) -> bool:
+        return not (self.revoked_at or (self.expires_at and self.expires_at <= now))
 
 
 class Ability(StrEnum):
@@ -91,6 +96,7 @@ class Caller:
     token_hash: str
     by_login: bool
     scope: ScopedToken | None = None
+    email: str = ""
 
     def can(self, ability: Ability) -> bool:
         return self.scope is None or ability in self.scope.abilities
@@ -111,6 +117,8 @@ class FirstCredentials:
     operator_key_hash: str
     tenant_key_hash: str
     password: str | None
+    replaces: bool = True
+    """Whether a new key revokes the file's earlier one, which in a fleet may be another replica's."""
 
 
 def new_token() -> str:

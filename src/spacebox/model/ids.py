@@ -4,6 +4,7 @@ import os
 import re
 import time
 import uuid
+from datetime import datetime
 from enum import StrEnum
 
 from spacebox.model.errors import excerpt, invalid
@@ -23,6 +24,9 @@ class Prefix(StrEnum):
     BUILD = "bld_"
     UPLOAD = "upl_"
     REQUEST = "req_"
+    APPROVAL = "apr_"
+    WEBHOOK = "hook_"
+    MESSAGE = "msg_"
     NONE = ""
 
 
@@ -32,6 +36,11 @@ def mint(prefix: Prefix = Prefix.NONE) -> str:
     random = int.from_bytes(os.urandom(8)) >> 2
     value = millis << 80 | 7 << 76 | (nanos * 4096 // 1_000_000) << 64 | 2 << 62 | random
     return f"{prefix}{uuid.UUID(int=value)}"
+
+
+def first_at(moment: datetime, prefix: Prefix = Prefix.NONE) -> str:
+    """What sorts before every id that has been minted since then."""
+    return f"{prefix}{uuid.UUID(int=max(0, int(moment.timestamp() * 1000)) << 80)}"
 
 
 def parse(prefix: Prefix, text: str) -> str:

@@ -1,4 +1,4 @@
-"""Every fixed limit on input, and the checks that apply them."""
+"""Every fixed limit on input, and the checks that apply them. The comments become docs/limits.md."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,101 +10,126 @@ from spacebox.model.errors import excerpt, invalid
 KIB = 1024
 MIB = 1024 * KIB
 
-BODY_BYTES = 2 * MIB
-NAME_BYTES = 256
-PASSWORD_BYTES = 1024
-ARGV_ENTRIES = 4096
-ARGV_BYTES = 256 * KIB
-PATH_BYTES = 4096
-PROCESS_ID_BYTES = 128
-IDEMPOTENCY_KEY_CHARACTERS = 1024
-PAGE_DEFAULT = 100
-PAGE_ITEMS = 1000
-PAGE_BYTES = 8 * MIB
-MIN_MEMORY_MIB = 128
-IDLE_STAGES = 100
-STREAMS_PER_SANDBOX = 512
-STREAMS_PER_ORGANIZATION = 5000
-CALLS_PER_SANDBOX = 64
-UNAUTHENTICATED_SOCKETS = 64
-SOCKET_FRAME_BYTES = MIB
-HEAD_SECONDS = 30
-HEADER_BYTES = 64 * KIB
-POLICY_ENTRIES = 1024
-ENTRY_PORTS = 64
-CREDENTIAL_RULES = 64
-RULE_BINDINGS = 8
-SECRETS_PER_HOST = 16
-RULE_METHODS = 32
-PATH_PREFIX_BYTES = 2048
-SECRET_BYTES = 8 * KIB
-SECRETS_PER_ORGANIZATION = 1000
-EGRESS_EVENTS = 10_000
-FILE_BYTES = 16 * MIB
-BATCH_FILES = 256
-BATCH_BYTES = 3 * MIB
-LISTED_FILES = 10_000
-LISTING_BYTES = 16 * MIB
-FILE_ATTRIBUTES = 128
-FILE_ATTRIBUTE_BYTES = 4 * KIB
-UPLOADED_PARTS = 10_000
-TRACKED_ROOTS = 16
-GLOBS = 64
-GLOB_BYTES = 256
-TRANSFERS_PER_SANDBOX = 32
-LARGE_BODIES_PER_ORGANIZATION = 8
-STALL_SECONDS = 60
-EXPOSURES = 256
-TUNNELS_PER_SANDBOX = 256
-FORKS = 100
-SNAPSHOTS_PER_SANDBOX = 100
-PERIODIC_SNAPSHOTS = 2
-VOLUMES_PER_SANDBOX = 8
-VOLUMES_PER_ORGANIZATION = 1000
-MIN_VOLUME_MIB = 16
-QUEUED_CREATES = 10_000
-QUEUE_SECONDS = 24 * 3600
-TOKENS_PER_SANDBOX = 1000
-HOOK_SECONDS = 30
-STOP_GRACE_SECONDS = 10
-DOCKERFILE_BYTES = 256 * KIB
-INSTRUCTIONS = 1000
-LAYERS = 127
-MANIFEST_BYTES = 4 * MIB
-FETCH_SECONDS = 3600
-STEP_SECONDS = 3600
-BUILD_LOG_BYTES = 4 * MIB
-BUILD_LOG_PAGE = 100
-BUILDS_AT_ONCE = 4
-OPEN_BUILDS = 100
-UPLOADS = 16
-NAMED_UPLOADS = 256
-HASHED_FILES = 1000
-TEMPLATES_PER_ORGANIZATION = 1000
-TAGS = 100
-UNUSED_RELEASES = 20
-CACHE_ENTRIES = 10_000
-REGISTRY_LOGINS = 100
-TRIMMINGS = 50
-INPUT_BYTES = 2 * MIB
-APPS = 16
-APPS_BYTES = 256 * KIB
-APP_SECONDS = 60
-START_COMMAND_SECONDS = 600
-POOLS = 256
-POOL_SLOTS = 1000
+# Requests
+BODY_BYTES = 2 * MIB  # A JSON body, but for those of file writes
+HEADER_BYTES = 64 * KIB  # A request's head
+HEAD_SECONDS = 30  # The time to send it
+SOCKET_FRAME_BYTES = MIB  # A WebSocket message
+UNAUTHENTICATED_SOCKETS = 64  # WebSockets of one address that have yet to send a token
+LARGE_BODIES_PER_ORGANIZATION = 8  # Large bodies of an organization at a time
+STALL_SECONDS = 60  # A pause in a transfer
+NAME_BYTES = 256  # A name or an email address
+PASSWORD_BYTES = 1024  # A password
+IDEMPOTENCY_KEY_CHARACTERS = 1024  # The characters of an idempotency key
+SEARCH_BYTES = 256  # A search
+PAGE_DEFAULT = 100  # The items of a page, by default
+PAGE_ITEMS = 1000  # The items of a page
+PAGE_BYTES = 8 * MIB  # A page, which then has fewer items
+MCP_CALLS = 64  # MCP calls of an organization at a time
+OVERLAP_SECONDS = 3600  # A rotation's overlap, by default
+MOST_OVERLAP_SECONDS = 30 * 24 * 3600  # A rotation's overlap
+JOIN_TOKEN_SECONDS = 86400  # A join token's life
+JOIN_TOKEN_USES = 10000  # Its uses
 
-IDEMPOTENCY_LIFETIME = timedelta(hours=24)
-SESSION_LIFETIME = timedelta(hours=24)
-UNFINISHED_SESSION_LIFETIME = timedelta(days=30)
-ATTACHMENT_TOKEN_LIFETIME = timedelta(minutes=5)
-SCOPED_TOKEN_LIFETIME = timedelta(hours=24)
-PREVIEW_LINK_LIFETIME = timedelta(days=7)
-LOGIN_LIFETIME = timedelta(days=7)
-OPERATION_LIFETIME = timedelta(days=7)
-UPLOAD_LIFETIME = timedelta(hours=1)
-BUILD_LIFETIME = timedelta(days=30)
-EGRESS_EVENT_LIFETIME = timedelta(days=7)
+# Sandboxes
+MIN_MEMORY_MIB = 128  # The least memory, in MiB
+IDLE_STAGES = 100  # Stages of an idle policy
+FORKS = 100  # Copies in one fork
+SNAPSHOTS_PER_SANDBOX = 100  # A sandbox's checkpoints
+PERIODIC_SNAPSHOTS = 2  # Periodic ones that are kept beside those
+VOLUMES_PER_SANDBOX = 8  # A sandbox's volumes
+VOLUMES_PER_ORGANIZATION = 1000  # An organization's volumes
+MIN_VOLUME_MIB = 16  # The least size of one, in MiB
+QUEUED_CREATES = 10_000  # An organization's queued creates
+QUEUE_SECONDS = 24 * 3600  # The wait in that queue
+TOKENS_PER_SANDBOX = 1000  # A sandbox's scoped tokens
+HOOK_SECONDS = 30  # A restore hook
+STOP_GRACE_SECONDS = 10  # A stop's wait for processes
+POOLS = 256  # Pools that follow demand, on a worker
+POOL_SLOTS = 1000  # A pool's slots
+
+# Commands and ports
+ARGV_ENTRIES = 4096  # A command's arguments
+ARGV_BYTES = 256 * KIB  # All of them together
+PROCESS_ID_BYTES = 128  # A process's id
+CALLS_PER_SANDBOX = 64  # Calls to a sandbox at a time
+STREAMS_PER_SANDBOX = 512  # A sandbox's open streams
+STREAMS_PER_ORGANIZATION = 5000  # An organization's open streams
+EXPOSURES = 256  # A sandbox's open ports
+TUNNELS_PER_SANDBOX = 256  # Connections to them at a time
+
+# Files
+PATH_BYTES = 4096  # A path
+FILE_BYTES = 16 * MIB  # A file in JSON; streamed ones have no limit
+BATCH_FILES = 256  # Files in a batch
+BATCH_BYTES = 3 * MIB  # All of them together
+LISTED_FILES = 10_000  # Entries in one listing
+LISTING_BYTES = 16 * MIB  # A listing through E2B's API
+FILE_ATTRIBUTES = 128  # A file's attributes, through E2B's API
+FILE_ATTRIBUTE_BYTES = 4 * KIB  # Their size
+UPLOADED_PARTS = 10_000  # Files in one upload, through E2B's API
+TRACKED_ROOTS = 16  # Roots whose changes are tracked
+GLOBS = 64  # Globs in one request
+GLOB_BYTES = 256  # A glob
+TRANSFERS_PER_SANDBOX = 32  # A sandbox's transfers at a time
+
+# Egress
+POLICY_ENTRIES = 1024  # Entries in each list of a policy
+ENTRY_PORTS = 64  # An entry's ports
+CREDENTIAL_RULES = 64  # A policy's credential rules
+RULE_BINDINGS = 8  # A rule's bindings
+RULE_METHODS = 32  # A rule's methods
+PATH_PREFIX_BYTES = 2048  # A rule's path, or a webhook's URL
+SECRETS_PER_HOST = 16  # Credentials for one host
+SECRET_BYTES = 8 * KIB  # A secret
+SECRETS_PER_ORGANIZATION = 1000  # An organization's secrets
+EGRESS_EVENTS = 10_000  # A sandbox's events that are kept
+PENDING_APPROVALS = 16  # A sandbox's open approvals
+ASK_SECONDS = 300  # The wait for one, by default
+MOST_ASK_SECONDS = 3600  # The wait for one
+WEBHOOKS = 16  # An organization's webhooks
+WEBHOOK_SECONDS = 10  # The wait for a webhook's answer
+
+# Templates
+DOCKERFILE_BYTES = 256 * KIB  # A Dockerfile
+INSTRUCTIONS = 1000  # Its instructions
+LAYERS = 127  # A release's layers
+MANIFEST_BYTES = 4 * MIB  # An image's manifest or configuration
+FETCH_SECONDS = 3600  # A pull or a download
+STEP_SECONDS = 3600  # A step
+BUILD_LOG_BYTES = 4 * MIB  # A build's log
+BUILD_LOG_PAGE = 100  # Entries in a page of it
+BUILDS_AT_ONCE = 4  # An organization's running builds; others wait
+OPEN_BUILDS = 100  # Its unfinished builds
+UPLOADS = 16  # Its uploads that are kept
+NAMED_UPLOADS = 256  # The same, through E2B's API
+HASHED_FILES = 1000  # Files of a step whose hashes a release lists
+INPUT_BYTES = 2 * MIB  # That list
+TEMPLATES_PER_ORGANIZATION = 1000  # An organization's templates
+TAGS = 100  # A template's tags
+UNUSED_RELEASES = 20  # Unused releases that are kept
+CACHE_ENTRIES = 10_000  # Entries of the build cache that are kept
+REGISTRY_LOGINS = 100  # An organization's registry logins
+TRIMMINGS = 50  # Trimming substitutions, such as `${a%b}`, in a Dockerfile
+APPS = 16  # A template's apps
+APPS_BYTES = 256 * KIB  # All of them together
+APP_SECONDS = 60  # An app's start
+START_COMMAND_SECONDS = 600  # That of a start command, through E2B's API
+
+# How long things last
+IDEMPOTENCY_LIFETIME = timedelta(hours=24)  # An idempotency key
+SESSION_LIFETIME = timedelta(hours=24)  # A session
+UNFINISHED_SESSION_LIFETIME = timedelta(days=30)  # One whose exit nobody has seen, beyond that
+ATTACHMENT_TOKEN_LIFETIME = timedelta(minutes=5)  # An attachment token
+SCOPED_TOKEN_LIFETIME = timedelta(hours=24)  # A scoped token, at most
+PREVIEW_LINK_LIFETIME = timedelta(days=7)  # A preview link, at most
+LOGIN_LIFETIME = timedelta(days=7)  # A login
+OPERATION_LIFETIME = timedelta(days=7)  # An operation that has ended
+UPLOAD_LIFETIME = timedelta(hours=1)  # An unused upload
+BUILD_LIFETIME = timedelta(days=30)  # A build's record
+EGRESS_EVENT_LIFETIME = timedelta(days=7)  # A deleted sandbox's egress events
+APPROVAL_LIFETIME = timedelta(days=7)  # An approval
+DELIVERY_LIFETIME = timedelta(days=3)  # A webhook's message
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,10 @@ class Arguments:
     """A create that is waiting for capacity gives way to it."""
     term: int | None = None
     """Seconds to the deadline of what it starts, where that has one."""
+    moving: bool = False
+    """A wake that is to leave its worker, and stays only if it cannot."""
+    request_id: str | None = None
+    trace: str | None = None
 
 
 @dataclass(frozen=True)

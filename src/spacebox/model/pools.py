@@ -10,6 +10,7 @@ from functools import cached_property
 from spacebox.model.shapes import Shape
 from spacebox.model.templates import Image
 
+PHASES = ("queue", "instance", "policy", "bind", "hook", "apps", "total")
 DEMAND_SECONDS = 3600
 _PEAK_SECONDS = 600
 _BURST_SECONDS = 5

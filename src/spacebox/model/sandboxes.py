@@ -12,7 +12,7 @@ from spacebox.model.idle import IdlePolicy
 from spacebox.model.pools import Started
 from spacebox.model.ports import Ingress
 from spacebox.model.shapes import Resources, RuntimeName, Shape, Size
-from spacebox.model.states import Failure, State, not_running
+from spacebox.model.states import SAVED, Failure, State, not_running
 from spacebox.model.templates import Image, parse_reference
 from spacebox.model.volumes import Mount
 
@@ -82,6 +82,18 @@ class Sandbox:
     """It runs a step of that build, or attends to that volume. No client can see or reach it."""
     started: Started | None = None
     """How it got its last instance."""
+    worker_id: str | None = None
+    """Who has its instance, or had the last one."""
+    # The store works these out.
+    unreachable: bool = False
+    """That worker is."""
+    stored: bool = False
+    """The blob store has its snapshot."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether all that it needs is not to be had."""
+        return self.unreachable and not (self.state in SAVED and self.stored and not self.spec.mounts)
 
     @property
     def upcoming(self) -> list[schedule.Due]:
@@ -112,6 +124,15 @@ class SandboxFilter:
     template: str | None = None
     """A name, whatever the tag."""
     oldest_first: bool = False
+    search: str | None = None
+
+    def lets_through(self, sandbox: Sandbox) -> bool:
+        """As far as the store's query cannot tell."""
+        spec = sandbox.spec
+        texts = sandbox.id, spec.name, spec.template, spec.image, spec.forked_from
+        return self.template in (None, spec.template_name) and (
+            not self.search or any(self.search.casefold() in each.casefold() for each in texts if each)
+        )
 
 
 @dataclass(frozen=True)

@@ -38,3 +38,5 @@ class Snapshot:
     created_at: datetime
     ready: bool = False
     size_bytes: int = 0
+    worker_id: str | None = None
+    """Who has made it."""

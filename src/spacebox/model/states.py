@@ -43,6 +43,8 @@ class Action(StrEnum):
     CHECKPOINT = "checkpoint"
     FORK = "fork"
     ROLLBACK = "rollback"
+    RECOVER = "recover"
+    """Gives up an instance that is lost or cut off, and wakes from the last snapshot that was stored."""
 
 
 GOAL = {

@@ -34,8 +34,8 @@ def parse_duration(text: str, field: str) -> Fraction:
     return seconds
 
 
-def whole_seconds(text: str, field: str, most: int = 2**32 - 1) -> int:
-    seconds = parse_duration(text, field)
+def whole_seconds(text: str, field: str, most: int = 2**32 - 1, *, zero: bool = False) -> int:
+    seconds = Fraction() if zero and re.fullmatch("0[smhd]", text) else parse_duration(text, field)
     if seconds.denominator != 1 or seconds > most:
         raise invalid(f"{field} must be whole seconds, at most {most}", field)
     return int(seconds)

@@ -27,6 +27,8 @@ class Volume:
     ready: bool = False
     version: int = 0
     """Counts its writers. A snapshot's memory has cached parts of one version."""
+    worker_id: str | None = None
+    """None for one from a backup, until its first use."""
 
 
 @dataclass(frozen=True)

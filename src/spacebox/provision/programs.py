@@ -3,7 +3,6 @@
 import hashlib
 import shlex
 import shutil
-import tarfile
 from pathlib import Path
 
 import spacebox
@@ -12,6 +11,7 @@ from spacebox.provision.cache import recipe_of
 from spacebox.provision.debian import SUITE, Debian
 from spacebox.worker import subprocesses
 from spacebox.worker.guest_root import BASE, INTERPRETER
+from spacebox.worker.layers import packing
 
 RUNSC_RECIPE = recipe_of("runsc", SUITE, 1)
 INTERPRETER_RECIPE = recipe_of("interpreter", SUITE, 1)
@@ -32,16 +32,8 @@ _SUDO = f'#!/bin/sh\nexec {shlex.join(INTERPRETER)} {BASE}/agent/start sudo "$@"
 
 
 def pack(folder: Path, archive: Path) -> None:
-    """The same files give the same digest."""
-
-    def plain(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.uid = member.gid = member.mtime = 0
-        member.uname = member.gname = ""
-        member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-        return member
-
-    with tarfile.open(archive, "w", dereference=True) as tar:
-        tar.add(folder, ".", filter=plain)
+    with archive.open("wb") as file:
+        packing.write_program(folder, file)
 
 
 def _compile(interpreter: Path, folder: Path, shown_as: str) -> None:

@@ -24,9 +24,15 @@ def task_for(task: Task, root: Path) -> Task:
         max_lifetime_seconds=None,
         secrets=None,
         egress_profiles=None,
+        database_url=None,
+        blob_url=None,
+        master_key=None,
+        placement="direct",
         console_password=secrets.token_hex(16),
     )
-    return replace(task, settings=settings, arguments={"as_it_is": True}, secret_variables={})
+    return replace(
+        task, settings=settings, arguments={"as_it_is": True}, secret_variables={}, store_variables={}
+    )
 
 
 def remove(scratch: Task) -> None:

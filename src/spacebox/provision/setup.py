@@ -13,7 +13,7 @@ from spacebox.host.tasks import Task
 from spacebox.model import built_ins
 from spacebox.model.errors import excerpt, invalid, unmet
 from spacebox.model.shapes import RuntimeName
-from spacebox.provision import checks, microvms, programs, seed, workbenches
+from spacebox.provision import checks, microvms, programs, seed, terminal, workbenches
 from spacebox.provision.cache import Cache
 from spacebox.provision.parts import Parts
 from spacebox.worker.installed import Installed, Part, folder_of
@@ -112,7 +112,12 @@ def add_template(task: Task, name: str) -> None:
 
 
 def run(
-    task: Task, templates: Sequence[str] = (), *, thorough: bool = True, fetch_again: bool = False
+    task: Task,
+    templates: Sequence[str] = (),
+    *,
+    thorough: bool = True,
+    fetch_again: bool = False,
+    console: bool = True,
 ) -> Installed:
     """Each check comes before the long work that it could spare.
 
@@ -142,6 +147,8 @@ def run(
                 preflight.insist(checks.of_gvisor(settings, parts.installed))
         on_kvm = RuntimeName.FIRECRACKER in settings.runtimes and _firecracker(parts, fetch_again)
         _seed(parts)
+        if thorough and console:
+            terminal.set_up(parts)
         for name in dict.fromkeys((*names, *parts.installed.templates)):
             if name in workbenches.MAKERS:
                 workbenches.MAKERS[name](parts)

@@ -13,11 +13,17 @@ _ENTRIES = {
     "serve-temporarily": ("supervisor", "serve_temporarily"),
     "control": ("unprivileged", "start_control"),
     "gateway": ("unprivileged", "start_gateway"),
+    "relay": ("unprivileged", "start_relay"),
     "worker": ("worker", "main"),
+    "rest": ("resting", "main"),
+    "migrate": ("archiving", "migrate"),
+    "backup": ("archiving", "backup"),
+    "restore": ("archiving", "restore"),
     "setup": ("chores", "set_up"),
     "provide": ("chores", "provide"),
     "doctor": ("chores", "doctor"),
     "uninstall": ("chores", "uninstall"),
+    "verify": ("chores", "verify"),
     "bench": ("chores", "bench"),
 }
 

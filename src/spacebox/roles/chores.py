@@ -113,7 +113,22 @@ def bench(task: Task) -> None:
         try:
             scratch.fill(task, own)
             counts = suite.Counts(**task.arguments["counts"])
-            wheels, sdk = (task.arguments[name] and Path(task.arguments[name]) for name in ("wheels", "sdk"))
-            print(json.dumps(suite.run(own, runtime, counts, task.arguments["only"], wheels, sdk)))
+            paths = (
+                task.arguments[name] and Path(task.arguments[name])
+                for name in ("wheels", "sdk", "postgresql")
+            )
+            print(json.dumps(suite.run(own, runtime, counts, task.arguments["only"], *paths)))
         finally:
             _remove_bench(own)
+
+
+def verify(task: Task) -> None:
+    from spacebox.client.link import Server
+    from spacebox.verify import suite
+
+    def refuse() -> None:
+        raise unmet("another `spacebox verify` of this home is running")
+
+    with files.lock(Home(task.settings.home).run / "verify.lock", refuse):
+        server, plan = Server(**task.arguments["server"]), suite.Plan(**task.arguments["plan"])
+        print(json.dumps(suite.run(task.settings, server, plan, on_host=True)))

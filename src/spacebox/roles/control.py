@@ -7,9 +7,7 @@ import os
 import signal
 import socket
 import ssl
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from types import FrameType
 
 import uvicorn
@@ -17,15 +15,19 @@ import uvloop
 
 from spacebox.api import app
 from spacebox.api.connections import LimitedProtocol, TlsDoor
-from spacebox.control import keys
+from spacebox.control import installation, tracing
+from spacebox.control.peers import Peers
 from spacebox.control.service import Control
-from spacebox.control.worker_link import WorkerLink
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
+from spacebox.host.values import Address
 from spacebox.model import limits
 from spacebox.model.accounts import FirstCredentials
-from spacebox.store.database import Database
+from spacebox.store.database import Database, StoreAway
+from spacebox.wire import certificates
+
+_RETRY_SECONDS = 2
 
 
 class _Server(uvicorn.Server):
@@ -57,24 +59,9 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _tls_context(pem: str) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with open(os.memfd_create("certificate"), "w", encoding="latin-1") as file:
-        file.write(pem)
-        file.flush()
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
-    return context
-
-
 def _is_a_fault(record: logging.LogRecord) -> bool:
     """Not so a WebSocket that is refused with an HTTP error, or a reply that is cut off on purpose."""
     return "without completing" not in str(record.msg)
-
-
-def _kept(path: Path, make: Callable[[], bytes]) -> bytes:
-    if not path.exists():
-        files.replace(path, make())
-    return path.read_bytes()
 
 
 async def _report_ready(control: Control, pipe: int) -> None:
@@ -84,16 +71,32 @@ async def _report_ready(control: Control, pipe: int) -> None:
     os.write(pipe, b"!")
 
 
-async def _serve(task: Task, home: Home, db: Database) -> None:
-    await db.upgrade()
-    master_key = _kept(home.master_key, lambda: os.urandom(32))
-    authority = keys.read_authority(_kept(home.authority, keys.new_authority))
-    control = Control(task.settings, db, WorkerLink(home.worker_socket), master_key, authority)
-    await control.identity.adopt(FirstCredentials(**task.arguments["credentials"]))
+async def _open(task: Task, db: Database) -> tuple[Control, Peers]:
+    """It waits for a PostgreSQL that is away."""
+    while True:
+        try:
+            parts = await installation.open_parts(task.settings, db, apart=task.arguments["apart"])
+            control = Control(task.settings, parts)
+            await control.identity.adopt(FirstCredentials(**task.arguments["credentials"]))
+            await parts.peers.join()
+            return control, parts.peers
+        except StoreAway:
+            if task.settings.database_url is None:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _serve(task: Task, db: Database) -> None:
+    control, peers = await _open(task, db)
     listeners = [socket.socket(fileno=fd) for fd in task.arguments["listeners"]]
-    tls = _tls_context(task.arguments["tls"]) if task.arguments["tls"] else None
+    tls = (
+        certificates.load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), task.arguments["tls"])
+        if task.arguments["tls"]
+        else None
+    )
+    own = Address(*listeners[2 if task.settings.serves_tls else 0].getsockname()[:2])
     config = uvicorn.Config(
-        app.create(control, listeners[1].getsockname()[:2]),
+        app.create(control, listeners[1].getsockname()[:2], own.url, task.arguments["terminal"]),
         http=LimitedProtocol,  # on h11, as httptools puts no bound on a request's head
         h11_max_incomplete_event_size=limits.HEADER_BYTES,
         ws="websockets-sansio",
@@ -118,14 +121,15 @@ async def _serve(task: Task, home: Home, db: Database) -> None:
         await _Server(config, control, tls).serve(listeners)
         for each in work:
             each.cancel()
+    await peers.leave()
 
 
 def serve(task: Task) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     home = Home(task.settings.home)
-    with files.lock(home.control):  # a predecessor may still be dying
-        db = Database(home.database)
+    with files.lock(home.control), tracing.exporting():  # a predecessor may still be dying
+        db = installation.open_database(task.settings)
         try:
-            uvloop.run(_serve(task, home, db))
+            uvloop.run(_serve(task, db))
         finally:
             db.close()

@@ -4,16 +4,14 @@ import logging
 import resource
 import signal
 import sys
-import time
 
 from spacebox.host.settings import Settings
+from spacebox.roles.logs import Formatter
 
 
 def begin(role: str, settings: Settings) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    formatter = logging.Formatter(f"%(asctime)s %(levelname)s {role}: %(message)s", "%Y-%m-%dT%H:%M:%SZ")
-    formatter.converter = time.gmtime
-    handler.setFormatter(formatter)
+    handler.setFormatter(Formatter(role, settings.log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("spacebox").setLevel(settings.log_level.upper())
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,6 +1,7 @@
 """What the supervisor makes for its roles before they start: a uid, credentials and sockets."""
 
 import grp
+import hmac
 import itertools
 import os
 import pwd
@@ -63,17 +64,32 @@ def origin_certificates(task: Task) -> str:
     return "\n".join(found)
 
 
-def control_uid(settings: Settings, home: Home) -> int:
-    """Its folder is handed over to it."""
+def control_uid(settings: Settings, home: Home, folder: Path) -> int:
+    """Also a relay's, which stands in its place. The folder is handed over to it."""
+    files.make_folder(folder)
+    if os.geteuid():
+        return os.geteuid()
     uid = settings.control_uid or _free_uid(_CONTROL_UIDS, home, "control", settings.gateway_uid)
-    files.make_folder(home.control)
-    for path in (home.control, *home.control.iterdir()):
+    # What lies below was made by it, unless its uid has changed.
+    for path in (*(folder.iterdir() if folder.stat().st_uid == uid else folder.rglob("*")), folder):
         os.chown(path, uid, uid, follow_symlinks=False)
     return uid
 
 
-def credentials(task: Task, home: Home) -> FirstCredentials:
+def _first_token(task: Task, path: Path, apart: bool) -> str:
+    """The replicas of a fleet all come to the same."""
+    if not (apart and (master_key := task.settings.master_key)):
+        return new_token()
+    return hmac.digest(bytes.fromhex(master_key), f"first {path.name}".encode(), "sha256").hex()
+
+
+def credentials(task: Task, home: Home, *, apart: bool = False) -> FirstCredentials:
     files.make_folder(home.credentials, owner=task.owner)
+    if apart:
+        files.replace(home.apart, b"", owner=task.owner)
+    is_new = not (
+        home.database.exists() or home.installation.exists() or (apart and task.settings.database_url)
+    )
 
     def kept(path: Path, fresh: str) -> str:
         if not path.exists() or not path.read_text().strip():
@@ -83,14 +99,17 @@ def credentials(task: Task, home: Home) -> FirstCredentials:
     password = task.settings.console_password
     if password:
         home.console_password.unlink(missing_ok=True)
-    elif home.console_password.exists() or not home.database.exists():
+    elif home.console_password.exists() or is_new:
         if not home.console_password.exists():
             say(f"made this home's keys, and a password for {OPERATOR_EMAIL}, in {home.credentials}")
         password = kept(home.console_password, secrets.token_urlsafe(18))
-    operator, tenant = (token_hash(kept(path, new_token())) for path in (home.operator_key, home.tenant_key))
+    operator, tenant = (
+        token_hash(kept(path, _first_token(task, path, apart)))
+        for path in (home.operator_key, home.tenant_key)
+    )
     if operator == tenant:
         raise unmet(f"{home.tenant_key} holds the operator's key; delete it to get a new one")
-    return FirstCredentials(operator, tenant, password)
+    return FirstCredentials(operator, tenant, password, replaces=not (apart and task.settings.database_url))
 
 
 def tcp_listener(settings: Settings, setting: str) -> socket.socket:

@@ -1,4 +1,4 @@
-"""`spacebox serve`: starts control, the worker and the gateway, and starts them again when they die."""
+"""`spacebox serve`, `control` and `worker`: starts their roles, and starts them again when they die."""
 
 import asyncio
 import itertools
@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from spacebox.host import files, preflight
 from spacebox.host.home import Home
@@ -20,11 +21,13 @@ from spacebox.host.lease import Lease
 from spacebox.host.progress import say
 from spacebox.host.tasks import Task
 from spacebox.host.values import Address
+from spacebox.model.accounts import OPERATOR_EMAIL
 from spacebox.model.errors import unmet
 from spacebox.provision import setup
 from spacebox.provision.uninstall import destroy_unbound
 from spacebox.roles import process, provisions
 from spacebox.roles.leases import Leases
+from spacebox.roles.lineups import Cast, Lineup, Part, require_own_home
 from spacebox.wire.channel import ready
 from spacebox.wire.racing import first_of
 from spacebox.worker import linux
@@ -38,10 +41,10 @@ _LOG_BYTES = 8 * 1024 * 1024
 
 
 class _Role:
-    def __init__(self, name: str, task: Task, fds: Sequence[int], **arguments: object) -> None:
-        self.name = name
-        self._task = replace(task, arguments={"supervisor": os.getpid(), **arguments})
-        self._fds = fds
+    def __init__(self, cast: Cast) -> None:
+        self.name = cast.name
+        self._task = cast.task
+        self._fds = cast.fds
         self._child: subprocess.Popen[bytes] | None = None
         self.ended = asyncio.Event()
 
@@ -90,70 +93,27 @@ def _reap(roles: Sequence[_Role]) -> None:
 
 
 class _Supervisor:
-    def __init__(self, task: Task, temporary: bool) -> None:
+    def __init__(self, task: Task, part: Part, temporary: bool) -> None:
         self._task = task
+        self._part = part
         self._temporary = temporary
         self._home = Home(task.settings.home)
-        self._certificates = provisions.origin_certificates(task)
-        # They stay open here, so a client waits for a restarting role instead of being refused.
-        self._listeners = [
-            provisions.tcp_listener(task.settings, name) for name in ("listen", "data_plane_listen")
-        ]
-        self._tls = None
-        if not temporary:
-            from spacebox.roles import certificate  # slow to import
+        self._lineup = Lineup(task, part, temporary)
 
-            self._tls = certificate.obtain(task)
-        if task.settings.serves_tls:
-            # For this host's own clients, which may not know the name on the certificate.
-            self._listeners.append(socket.create_server(("127.0.0.1", 0), backlog=4096))
+    def _urls(self) -> tuple[str, str]:
+        """Of the API and the data plane, for this host's own clients. A worker has neither."""
+        if self._part is Part.WORKER:
+            return "", ""
+        api_url, data_plane_url, *local = (each.url for each in self._lineup.addresses)
+        return (local[0], local[0]) if local else (api_url, data_plane_url)
 
-    async def run(self, on_ready: Callable[[str, str], None]) -> None:
+    async def run(self, on_ready: Callable[[list[Address]], None]) -> None:
         task, home, loop = self._task, self._home, asyncio.get_running_loop()
         linux.adopt_orphans()
-        files.make_folder(home.stage)
-        uid = provisions.control_uid(task.settings, home)
-        credentials = vars(provisions.credentials(task, home))
-        calls = provisions.unix_listener(home.worker_socket, (uid, uid))
-        clients = provisions.unix_listener(home.server_socket, task.owner)
         readiness, report = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        fds = [listener.fileno() for listener in self._listeners]
-        flows = provisions.unix_listener(home.gateway_socket, (0, 0))
-        files.make_folder(home.probe_socket.parent, 0o755)
-        # Each role is told only the secrets that it needs.
-        settings = replace(task.settings, console_password=None, upstream_proxy=None)
-        private = replace(task, settings=settings, proxies={})
-        bare = replace(private, client_variables={}, secret_variables={})
-        outward = replace(bare, settings=replace(settings, upstream_proxy=task.settings.upstream_proxy))
-        keeps_warm = task.arguments.get("keeps_warm", not self._temporary)
-        roles = (
-            _Role(
-                "control",
-                bare,
-                [*fds, report],
-                uid=uid,
-                credentials=credentials,
-                listeners=fds,
-                ready=report,
-                tls=self._tls,
-            ),
-            _Role("worker", private, [calls.fileno()], listener=calls.fileno(), keeps_warm=keeps_warm),
-            _Role(
-                "gateway",
-                outward,
-                [flows.fileno()],
-                uid=provisions.gateway_uid(settings, home),
-                listener=flows.fileno(),
-                certificates=self._certificates,
-            ),
-        )
-        api_url, data_plane_url, *local = (Address(*each.getsockname()[:2]).url for each in self._listeners)
-        leases = Leases(
-            local[0] if local else api_url,
-            local[0] if local else data_plane_url,
-            self._temporary,
-            lambda: home.tenant_key.read_text().strip(),
-        )
+        roles = list(map(_Role, self._lineup.casts(report)))
+        clients = provisions.unix_listener(home.server_socket, task.owner)
+        leases = Leases(*self._urls(), self._temporary, lambda: home.tenant_key.read_text().strip())
         loop.add_signal_handler(signal.SIGCHLD, _reap, roles)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN or number is not signal.SIGHUP:  # nohup
@@ -164,8 +124,7 @@ class _Supervisor:
             mishaps = (event.wait() for event in (leases.stop, *(role.ended for role in roles)))
             if await first_of(ready(readiness), *mishaps, asyncio.sleep(_START_SECONDS)) == 0:
                 loop.add_reader(readiness, os.read, readiness, 64)
-                scheme = "https:" if task.settings.serves_tls else "http:"
-                on_ready(api_url.replace("http:", scheme), data_plane_url.replace("http:", scheme))
+                on_ready(self._lineup.addresses)
                 await self._oversee(roles, leases, clients)
             elif not leases.stop.is_set():
                 raise unmet("the server did not start; its roles' last words are above")
@@ -173,7 +132,8 @@ class _Supervisor:
             home.server_socket.unlink(missing_ok=True)
             for role in roles:
                 await role.stop()
-            await destroy_unbound(task.settings)
+            if self._part is not Part.CONTROL:
+                await destroy_unbound(task.settings)
             home.worker_socket.unlink(missing_ok=True)
             home.gateway_socket.unlink(missing_ok=True)
             # The end of the process closes these, and so tells their holders that all is over.
@@ -181,7 +141,9 @@ class _Supervisor:
                 os.dup(writer.get_extra_info("socket").fileno())
 
     async def _oversee(self, roles: Sequence[_Role], leases: Leases, clients: socket.socket) -> None:
-        server = await asyncio.start_unix_server(leases.serve, sock=clients, backlog=4096)
+        # From 3.13 on, asyncio looks up the name that the socket was bound by, which leads nowhere by now.
+        keep: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
+        server = await asyncio.start_unix_server(leases.serve, sock=clients, backlog=4096, **keep)
         async with asyncio.TaskGroup() as group:
             keepers = [group.create_task(role.keep_running()) for role in roles]
             while not leases.stop.is_set():
@@ -198,9 +160,11 @@ class _Running(Exception):
 
 
 @contextmanager
-def _the_only_server(task: Task, temporary: bool) -> Iterator[None]:
+def _the_only_server(task: Task, part: Part, temporary: bool) -> Iterator[None]:
     home = Home(task.settings.home)
-    preflight.insist(preflight.findings(task.settings))
+    require_own_home(task, part)
+    if part is not Part.CONTROL:
+        preflight.insist(preflight.findings(task.settings))
     files.make_folder(home.root, owner=task.owner)
     files.make_folder(home.run, 0o755)
     for attempt in itertools.count():
@@ -211,28 +175,40 @@ def _the_only_server(task: Task, temporary: bool) -> Iterator[None]:
         if (lease := Lease.probe(home)) and temporary:
             raise _Running
         if lease and not lease.temporary:
-            raise unmet(f"this home's server is running already, at {lease.api_url}")
+            raise unmet(f"this home's server is running already{lease.api_url and ', at '}{lease.api_url}")
         if attempt == 10:
             say("waiting for another spacebox that is using this home")
         time.sleep(0.1)
 
 
 def serve(task: Task) -> None:
-    def announce(api_url: str, data_plane_url: str) -> None:
-        say(f"ready: API at {api_url}, data plane at {data_plane_url}")
-        say('point a client at it with: eval "$(spacebox env)"')
-        if task.arguments.get("json"):
-            print(
-                json.dumps({"api_url": api_url, "data_plane_url": data_plane_url, "pid": os.getpid()}),
-                flush=True,
-            )
+    part = Part(task.arguments.get("part", Part.WHOLE))
+    tell: Callable[[str], None] = log.info if task.settings.log_format == "json" else say
 
-    with _the_only_server(task, temporary=False):
-        supervisor = _Supervisor(task, temporary=False)
-        setup.run(task)
+    def announce(addresses: list[Address]) -> None:
+        if part is Part.WORKER:
+            found = {"address": str(addresses[0])}
+            tell(f"ready: listening for control at {addresses[0]}")
+        else:
+            scheme = "https:" if task.settings.serves_tls else "http:"
+            api_url, data_plane_url = (each.url.replace("http:", scheme) for each in addresses[:2])
+            found = {"api_url": api_url, "data_plane_url": data_plane_url}
+            tell(f"ready: API at {api_url}, data plane at {data_plane_url}")
+            path = Home(task.settings.home).console_password
+            password = f"the password in {path}" if path.exists() else "SPACE_CONSOLE_PASSWORD"
+            console = f"{task.settings.public_url or api_url}/console/"
+            tell(f"console at {console} for {OPERATOR_EMAIL}, with {password}")
+            tell('point a client at it with: eval "$(spacebox env)"')
+        if task.arguments.get("json"):
+            print(json.dumps(found | {"pid": os.getpid()}), flush=True)
+
+    with _the_only_server(task, part, temporary=False):
+        supervisor = _Supervisor(task, part, temporary=False)
+        if part is not Part.CONTROL:
+            setup.run(task, console=part is Part.WHOLE)
         process.begin("supervisor", task.settings)
         asyncio.run(supervisor.run(announce))
-    say("stopped; sandboxes keep running (`spacebox down` suspends them)")
+    tell("stopped; sandboxes keep running (`spacebox down` suspends them)")
 
 
 def serve_temporarily(task: Task) -> None:
@@ -241,7 +217,7 @@ def serve_temporarily(task: Task) -> None:
     task = replace(
         task, settings=replace(task.settings, listen=anywhere, data_plane_listen=anywhere, tls="off")
     )
-    with suppress(_Running), _the_only_server(task, temporary=True):
+    with suppress(_Running), _the_only_server(task, Part.WHOLE, temporary=True):
         if not task.arguments.get("as_it_is"):
             setup.run(task, thorough=False)
         home = Home(task.settings.home)
@@ -264,8 +240,8 @@ def serve_temporarily(task: Task) -> None:
             os.dup2(os.open(home.log, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW), fd)
         process.begin("supervisor", task.settings)
 
-        def announce(*_: str) -> None:
+        def announce(_: object) -> None:
             with suppress(BrokenPipeError):
                 os.write(tell, b"!")
 
-        asyncio.run(_Supervisor(task, temporary=True).run(announce))
+        asyncio.run(_Supervisor(task, Part.WHOLE, temporary=True).run(announce))

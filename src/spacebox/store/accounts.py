@@ -4,6 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, select
 
+from spacebox.model import times
 from spacebox.model.accounts import ApiKey, Organization, Role, User
 from spacebox.store.rows import every, first
 from spacebox.store.schema import api_keys, logins, organizations, users
@@ -94,14 +95,22 @@ def list_keys(db: Connection, org_id: str, include_revoked: bool) -> list[ApiKey
     query = _KEYS.where(api_keys.c.org_id == org_id).order_by(
         api_keys.c.created_at.desc(), api_keys.c.id.desc()
     )
-    return every(
-        ApiKey, db.execute(query if include_revoked else query.where(api_keys.c.revoked_at.is_(None)))
-    )
+    return [key for key in every(ApiKey, db.execute(query)) if include_revoked or key.holds(times.now())]
 
 
 def revoke_key(db: Connection, key_id: str, now: datetime) -> None:
     query = api_keys.update().where(api_keys.c.id == key_id, api_keys.c.revoked_at.is_(None))
     db.execute(query, {"revoked_at": now, "updated_at": now})
+
+
+def succeed_key(db: Connection, key_id: str, successor: ApiKey, end: datetime) -> None:
+    """The key's own predecessors end no later than it does."""
+    add_key(db, successor)
+    changes = {"successor_id": successor.id, "expires_at": end, "updated_at": successor.created_at}
+    db.execute(api_keys.update().filter_by(id=key_id), changes)
+    while earlier := db.scalar(select(api_keys.c.id).filter_by(successor_id=key_id)):
+        longer = api_keys.update().where(api_keys.c.id == (key_id := earlier), api_keys.c.expires_at > end)
+        db.execute(longer, {"expires_at": end})
 
 
 def note_key_use(db: Connection, key_id: str, now: datetime) -> None:

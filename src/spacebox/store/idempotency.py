@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, select
 
-from spacebox.model import limits
+from spacebox.model import limits, occasions
 from spacebox.model.errors import Code, SpaceError
 from spacebox.store.schema import idempotency_keys
 
@@ -44,6 +44,7 @@ def replayed(db: Connection, key: Key, now: datetime) -> str | None:
         return None
     if row.request_hash != key.request_hash:
         raise SpaceError(Code.IDEMPOTENCY_CONFLICT, "this Idempotency-Key was used for a different request")
+    occasions.note(replay=True)
     return str(row.resource_id)
 
 

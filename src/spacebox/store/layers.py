@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from spacebox.model.builds.requests import Cached
 from spacebox.model.templates import Image, Layer
@@ -28,9 +28,19 @@ class CacheEntry:
     used_at: datetime
 
 
-def note(db: Connection, layer: Layer) -> None:
-    if not db.scalar(select(layers.c.digest).where(layers.c.digest == layer.digest)):
-        db.execute(layers.insert(), vars(layer))
+def note(db: Connection, layer: Layer, now: datetime) -> None:
+    if not db.execute(layers.update().filter_by(digest=layer.digest).values(used_at=now)).rowcount:
+        db.execute(layers.insert(), vars(layer) | {"used_at": now})
+
+
+def last_uses(db: Connection) -> dict[str, datetime]:
+    return dict(db.execute(select(layers.c.digest, layers.c.used_at)).all())
+
+
+def touch(db: Connection, digests: Collection[str], now: datetime) -> None:
+    if digests:
+        query = layers.update().where(layers.c.digest == bindparam("layer")).values(used_at=now)
+        db.execute(query, [{"layer": each} for each in digests])
 
 
 def size_of(db: Connection, digests: Collection[str]) -> int:

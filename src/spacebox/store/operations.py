@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
-from spacebox.model import ids
+from spacebox.model import ids, occasions
 from spacebox.model.operations import (
     OPEN,
     STATE_AFTER,
@@ -18,7 +18,9 @@ from spacebox.model.operations import (
     OperationState,
     Outcome,
 )
+from spacebox.model.pools import Started
 from spacebox.model.states import Action, State
+from spacebox.store import news
 from spacebox.store.rows import every, first
 from spacebox.store.schema import operation_events, operations
 
@@ -39,7 +41,7 @@ def add(
     now: datetime,
     arguments: Arguments | None = None,
 ) -> Operation:
-    operation_id = ids.mint(ids.Prefix.OPERATION)
+    operation_id, occasion = ids.mint(ids.Prefix.OPERATION), occasions.current()
     operation = Operation(
         operation_id,
         org_id,
@@ -50,7 +52,7 @@ def add(
         1,
         now,
         now,
-        arguments=arguments or Arguments(),
+        arguments=replace(arguments or Arguments(), request_id=occasion.request_id, trace=occasion.trace),
     )
     db.execute(operations.insert(), vars(operation))
     db.execute(
@@ -81,7 +83,8 @@ def advance(
     }
     db.execute(_UPDATE, {"operation": operation.id, **changes})
     db.execute(operation_events.insert(), vars(OperationEvent(operation.id, sequence, event, message, now)))
-    return replace(operation, **changes)
+    news.tell(db, advanced := replace(operation, **changes))
+    return advanced
 
 
 def note(db: Connection, operation: Operation, outcome: Outcome) -> Operation:
@@ -124,3 +127,24 @@ def events(db: Connection, operation_id: str, after: int, count: int) -> list[Op
         column.operation_id == operation_id, column.sequence > min(after, 2**31 - 1)
     )
     return every(OperationEvent, db.execute(query.order_by(column.sequence).limit(count)))
+
+
+def newest_first(db: Connection, org_id: str, sandbox_id: str, before: str, count: int) -> list[Operation]:
+    query = _ALL.where(operations.c.sandbox_id == sandbox_id, operations.c.org_id == org_id)
+    query = query.where(operations.c.id < before) if before else query
+    return every(Operation, db.execute(query.order_by(operations.c.id.desc()).limit(count)))
+
+
+def creates(db: Connection, org_id: str, since: datetime, count: int) -> list[tuple[datetime, Started]]:
+    """The latest that have succeeded, each with its end."""
+    column = operations.c
+    query = select(column.completed_at, column.outcome).filter_by(org_id=org_id, action=Action.CREATE)
+    query = query.where(column.completed_at >= since).order_by(column.completed_at.desc()).limit(count)
+    return [(moment, outcome.started) for moment, outcome in db.execute(query) if outcome.started]
+
+
+def backlog(db: Connection) -> tuple[int, datetime | None]:
+    """How many are open, and since when the oldest is."""
+    query = select(func.count(), func.min(operations.c.created_at)).where(operations.c.completed_at.is_(None))
+    count, oldest = db.execute(query).one()
+    return count, oldest

@@ -8,11 +8,14 @@ from spacebox.model.states import State
 from spacebox.store.schema import organizations, releases, sandboxes, snapshots, templates, volumes
 from spacebox.store.templates import IS_TAGGED
 
-_LOCK = select(organizations.c.quotas).where(organizations.c.id == bindparam("org")).with_for_update()
+_GET = select(organizations.c.quotas).where(organizations.c.id == bindparam("org"))
 
 
 def lock(db: Connection, org_id: str) -> Quotas:
-    return db.scalar(_LOCK, {"org": org_id}) or Quotas()
+    """An organization that has none is not locked, so its creates run side by side."""
+    if (quotas := db.scalar(_GET, {"org": org_id}) or Quotas()) != Quotas():
+        db.execute(_GET.with_for_update(key_share=True), {"org": org_id})
+    return quotas
 
 
 def put(db: Connection, org_id: str, quotas: Quotas) -> None:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 from spacebox.model.accounts import Ability, Role, Surface
@@ -85,6 +86,8 @@ api_keys = Table(
     required("updated_at", Moment),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
+    Column("expires_at", Moment),
+    Column("successor_id", Text),
     Index(None, "org_id"),
 )
 
@@ -124,7 +127,11 @@ tags = Table(
 )
 
 layers = Table(
-    "layers", metadata, Column("digest", Text, primary_key=True), required("size_bytes", BigInteger)
+    "layers",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    required("size_bytes", BigInteger),
+    Column("used_at", Moment, nullable=False, server_default="0"),
 )
 
 build_cache = Table(
@@ -221,6 +228,8 @@ sandboxes = Table(
     Column("snapshot_bytes", BigInteger, nullable=False, server_default="0"),
     Column("build_id", Text),
     Column("started", Document(Started)),
+    Column("worker_id", Text, index=True),
+    Index(None, "build_id"),
     Index(None, "org_id", "created_at", "id"),
     Index(None, "org_id", "state", "created_at", "id"),
     Index(None, "due_at"),
@@ -271,6 +280,7 @@ operation_events = Table(
     required("created_at", Moment),
 )
 
+_UNFINISHED = text("exit IS NULL")
 sessions = Table(
     "sessions",
     metadata,
@@ -290,6 +300,7 @@ sessions = Table(
     Column("reconnects", BigInteger, nullable=False, server_default="0"),
     Column("scoped_by", Text),
     Index(None, "sandbox_id"),
+    Index("ix_sessions_unfinished", "org_id", sqlite_where=_UNFINISHED, postgresql_where=_UNFINISHED),
     Index(None, "expires_at"),
 )
 
@@ -332,6 +343,7 @@ snapshots = Table(
     required("ready", Boolean),
     required("size_bytes", BigInteger),
     required("created_at", Moment),
+    Column("worker_id", Text, index=True),
     Index(None, "org_id", "id"),
     Index(None, "sandbox_id", "id"),
     Index(None, "retention"),
@@ -348,6 +360,7 @@ volumes = Table(
     required("ready", Boolean),
     required("version", BigInteger),
     required("created_at", Moment),
+    Column("worker_id", Text, index=True),
     UniqueConstraint("org_id", "name"),
 )
 

@@ -7,16 +7,20 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, exists, select
 
-from spacebox.model import limits
+from spacebox.model import limits, times
+from spacebox.model.commands import Exit
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.sessions import Kind, Session
 from spacebox.model.states import State
+from spacebox.model.webhooks import Topic
+from spacebox.store import webhooks
 from spacebox.store.rows import every, first
 from spacebox.store.schema import sandboxes, sessions
 
 _GET = select(sessions).where(sessions.c.id == bindparam("session"))
 _UPDATE = sessions.update().where(sessions.c.id == bindparam("session"))
 _UPDATE_OWN = _UPDATE.where(sessions.c.sandbox_id == bindparam("sandbox"))
+_MARK_ENDED = _UPDATE_OWN.where(sessions.c.exit.is_(None))
 _INSERT = sessions.insert()
 _MARK_STARTED = _UPDATE.where(
     sessions.c.started_at.is_(None),
@@ -69,3 +73,25 @@ def mark_started(db: Connection, session_id: str, sandbox: Sandbox, now: datetim
     """False if it has started before, or if that instance of the sandbox is not running any more."""
     where = {"session": session_id, "sandbox": sandbox.id, "generation_seen": sandbox.generation}
     return db.execute(_MARK_STARTED, {**where, "started_at": now, "updated_at": now}).rowcount == 1
+
+
+def mark_ended(db: Connection, session: Session, exit: Exit) -> bool:
+    """False if it has an exit already."""
+    where = {"session": session.id, "sandbox": session.sandbox_id}
+    if not db.execute(_MARK_ENDED, {**where, "exit": exit, "updated_at": times.now()}).rowcount:
+        return False
+    data = {"sandbox_id": session.sandbox_id, "process_id": session.id, "exit_code": exit.code}
+    webhooks.announce(
+        db, session.org_id, Topic.COMMAND_EXITED, data | {"status": exit.status, "cause": exit.cause}
+    )
+    return True
+
+
+def unfinished(db: Connection, org_id: str, since: datetime, count: int) -> list[Session]:
+    """The latest commands of running sandboxes that have started since then, and have no exit on record."""
+    column = sessions.c
+    query = select(sessions).where(column.org_id == org_id, column.exit.is_(None), column.started_at >= since)
+    query = query.where(
+        exists().where(sandboxes.c.id == column.sandbox_id, sandboxes.c.state == State.RUNNING)
+    )
+    return every(Session, db.execute(query.order_by(column.started_at.desc()).limit(count)))

@@ -9,6 +9,11 @@ from spacebox.store.rows import every, first
 from spacebox.store.schema import sandboxes, snapshots
 
 _LISTED = select(snapshots).where(snapshots.c.retention != Retention.NONE).order_by(snapshots.c.id.desc())
+_UNUSED = (
+    snapshots.c.retention == Retention.NONE,
+    snapshots.c.ready,
+    ~exists().where(sandboxes.c.snapshot_id == snapshots.c.id),
+)
 
 
 def add(db: Connection, snapshot: Snapshot) -> None:
@@ -16,9 +21,7 @@ def add(db: Connection, snapshot: Snapshot) -> None:
 
 
 def get(db: Connection, snapshot_id: str) -> Snapshot | None:
-    return first(
-        Snapshot, db.execute(select(snapshots).where(snapshots.c.id == snapshot_id).with_for_update())
-    )
+    return first(Snapshot, db.execute(select(snapshots).where(snapshots.c.id == snapshot_id)))
 
 
 def newest_first(
@@ -48,10 +51,9 @@ def move_label(db: Connection, snapshot: Snapshot, label: str) -> None:
     db.execute(snapshots.update().filter_by(id=snapshot.id).values(label=label))
 
 
-def mark_ready(db: Connection, snapshot_id: str, size_bytes: int) -> None:
-    db.execute(
-        snapshots.update().where(snapshots.c.id == snapshot_id), {"ready": True, "size_bytes": size_bytes}
-    )
+def mark_ready(db: Connection, snapshot_id: str, size_bytes: int, worker_id: str | None) -> None:
+    changes = {"ready": True, "size_bytes": size_bytes, "worker_id": worker_id}
+    db.execute(snapshots.update().where(snapshots.c.id == snapshot_id), changes)
 
 
 def unlist(db: Connection, snapshot_ids: Collection[str]) -> None:
@@ -67,11 +69,20 @@ def unlist_of_sandbox(db: Connection, sandbox_id: str) -> None:
     db.execute(query, {"retention": Retention.NONE})
 
 
-def remove_unused(db: Connection) -> list[str]:
-    unused = snapshots.c.retention == Retention.NONE, snapshots.c.ready
-    query = snapshots.delete().where(*unused, ~exists().where(sandboxes.c.snapshot_id == snapshots.c.id))
-    return list(db.scalars(query.returning(snapshots.c.id)))
+def any_unused(db: Connection) -> bool:
+    return bool(db.scalar(select(exists().where(*_UNUSED))))
 
 
-def all_ids(db: Connection) -> set[str]:
-    return set(db.scalars(select(snapshots.c.id)))
+def remove_unused(db: Connection) -> dict[str, str | None]:
+    """Each with its worker."""
+    return dict(
+        db.execute(snapshots.delete().where(*_UNUSED).returning(snapshots.c.id, snapshots.c.worker_id)).all()
+    )
+
+
+def made_by(db: Connection, worker_id: str) -> list[Snapshot]:
+    return every(Snapshot, db.execute(select(snapshots).filter_by(worker_id=worker_id)))
+
+
+def everyone(db: Connection) -> list[Snapshot]:
+    return every(Snapshot, db.execute(select(snapshots)))

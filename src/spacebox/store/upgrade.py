@@ -26,13 +26,19 @@ def alembic_config(connection: Connection) -> "Config":
     return config
 
 
-def to_latest(connection: Connection) -> None:
-    if inspect(connection).has_table("alembic_version"):
-        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if current == revisions()[-1]:
-            return
-        if current is not None and current not in revisions():
-            raise unmet(f"a newer spacebox wrote this home's database (revision {current}); use that version")
+def revision_of(connection: Connection) -> str | None:
+    found = inspect(connection).has_table("alembic_version")
+    return connection.scalar(text("SELECT version_num FROM alembic_version")) if found else None
+
+
+def to(connection: Connection, revision: str) -> None:
     from alembic.command import upgrade
 
-    upgrade(alembic_config(connection), "head")
+    upgrade(alembic_config(connection), revision)
+
+
+def to_latest(connection: Connection) -> None:
+    if (current := revision_of(connection)) not in (None, *revisions()):
+        raise unmet(f"a newer spacebox wrote this home's database (revision {current}); use that version")
+    if current != revisions()[-1]:
+        to(connection, "head")

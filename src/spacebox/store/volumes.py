@@ -1,5 +1,6 @@
 """Queries on volumes, and on the sandboxes that hold them."""
 
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -19,9 +20,7 @@ def get(db: Connection, volume_id: str) -> Volume | None:
 
 def find(db: Connection, org_id: str, name_or_id: str) -> Volume | None:
     named = (volumes.c.id == name_or_id) | (volumes.c.name == name_or_id)
-    return first(
-        Volume, db.execute(select(volumes).where(volumes.c.org_id == org_id, named).with_for_update())
-    )
+    return first(Volume, db.execute(select(volumes).where(volumes.c.org_id == org_id, named)))
 
 
 def of_organization(db: Connection, org_id: str) -> list[Volume]:
@@ -38,12 +37,26 @@ def remove(db: Connection, volume_id: str) -> None:
     db.execute(volumes.delete().where(volumes.c.id == volume_id))
 
 
-def remove_unready(db: Connection) -> None:
-    db.execute(volumes.delete().where(~volumes.c.ready))
+def remove_unready(db: Connection, before: datetime) -> None:
+    db.execute(volumes.delete().where(~volumes.c.ready, volumes.c.created_at < before))
 
 
-def all_ids(db: Connection) -> set[str]:
-    return set(db.scalars(select(volumes.c.id)))
+def everyone(db: Connection) -> list[Volume]:
+    return every(Volume, db.execute(select(volumes)))
+
+
+def on(db: Connection, worker_id: str) -> list[Volume]:
+    return every(Volume, db.execute(select(volumes).filter_by(worker_id=worker_id)))
+
+
+def settle(db: Connection, org_id: str, worker_id: str) -> bool:
+    """Gives it those of the organization that have none. False if there were none."""
+    query = volumes.update().filter_by(org_id=org_id, worker_id=None).values(worker_id=worker_id)
+    return bool(db.execute(query).rowcount)
+
+
+def unsettle(db: Connection, volume_id: str) -> None:
+    db.execute(volumes.update().filter_by(id=volume_id).values(worker_id=None))
 
 
 def users(db: Connection, volume_id: str, count: int) -> dict[str, bool]:

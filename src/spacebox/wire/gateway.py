@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spacebox.model import approvals
 from spacebox.model.egress.events import Event
 from spacebox.model.egress.verdict import Rules
+from spacebox.model.webhooks import Endpoint
 
 TCP_PORT = 15001
 DNS_PORT = 15053
@@ -72,7 +74,33 @@ class Count:
     call: Literal["count"] = "count"
 
 
-Question = Report | Await | Count
+@dataclass(frozen=True)
+class Decide:
+    """Lets go of what is held for an approval, if anything still is."""
+
+    approval_id: str
+    allows: bool
+    call: Literal["decide"] = "decide"
+
+
+@dataclass(frozen=True)
+class Post:
+    """Delivers a webhook's message. Answered with Posted."""
+
+    endpoint: Endpoint = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    body: str = field(repr=False)
+    call: Literal["post"] = "post"
+
+
+@dataclass(frozen=True)
+class Scrape:
+    """Answered with its metrics, as Prometheus reads them."""
+
+    call: Literal["scrape"] = "scrape"
+
+
+Question = Report | Await | Count | Decide | Post | Scrape
 Call = Admit | Release | Retain | Question
 
 
@@ -96,6 +124,15 @@ class Counts:
 class Entries:
     events: tuple[Event, ...]
     dropped: int
+    questions: tuple[approvals.Question, ...] = ()
+    lapsed: dict[str, approvals.ApprovalState] = field(default_factory=dict)
+    """Those that have ended with no decision."""
+
+
+@dataclass(frozen=True)
+class Posted:
+    status: Annotated[int, Field(ge=100, le=999)] | None = None
+    error: Annotated[str, Field(max_length=1000, pattern=r"^[ -~]*$")] | None = None
 
 
 @dataclass(frozen=True)

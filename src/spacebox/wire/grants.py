@@ -11,6 +11,10 @@ class Authority:
 
     certificate: str
     key: str = field(repr=False)
+    successor: str = ""
+    """A certificate that guests are to trust already, ahead of a rotation."""
+    retired: str = ""
+    """Those that they are to trust no more."""
 
 
 @dataclass(frozen=True)

@@ -145,8 +145,8 @@ class Keep:
     """The `stack_key` of each release, whose drive stays."""
     images: tuple[str, ...]
     """The digests of all that a sandbox can still be made from."""
-    era: str
-    """What the name of each holder starts with, unless it belonged to an earlier control."""
+    eras: tuple[str, ...]
+    """What the name of each holder starts with, unless it belonged to a replica that is gone."""
     done: tuple[str, ...]
     call: Literal["keep"] = "keep"
 

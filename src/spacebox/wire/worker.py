@@ -6,15 +6,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from spacebox.model.fleet import Offer
+from spacebox.model.parcels import Kind
 from spacebox.model.sandboxes import Sample
-from spacebox.model.shapes import RuntimeName, Shape
+from spacebox.model.shapes import Shape
 from spacebox.model.states import Failure
 from spacebox.model.templates import Image, Release
 from spacebox.model.volumes import Mount
-from spacebox.wire import gateway, layers, pools
+from spacebox.wire import gateway, layers, parcels, pools
 from spacebox.wire.grants import Grant
 
 REPLY_BYTES = 64 * 1024 * 1024
+CALL_BYTES = 128 * 1024 * 1024  # room for the names of a million layers
 WATCH_SECONDS = 30
 
 # The worker makes a path of this, as root.
@@ -26,6 +29,13 @@ class Describe:
     """Answered with a Description."""
 
     call: Literal["describe"] = "describe"
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """Answered with its Load."""
+
+    call: Literal["gauge"] = "gauge"
 
 
 @dataclass(frozen=True)
@@ -179,6 +189,20 @@ class Recall:
 
 
 @dataclass(frozen=True)
+class Survey:
+    """Answered with Latest."""
+
+    call: Literal["survey"] = "survey"
+
+
+@dataclass(frozen=True)
+class Scrape:
+    """Answered with an Exposition."""
+
+    call: Literal["scrape"] = "scrape"
+
+
+@dataclass(frozen=True)
 class Provide:
     """Answered with the SystemTemplate, once set-up has made it."""
 
@@ -212,10 +236,13 @@ Save = Suspend | Stop | Checkpoint
 Order = Pause | Resume | Prune | Govern | Verify | MakeVolume | Collect
 Call = (
     Describe
+    | Gauge
     | Watch
     | Inspect
     | Measure
     | Recall
+    | Survey
+    | Scrape
     | Provide
     | Connect
     | AskGateway
@@ -224,12 +251,17 @@ Call = (
     | Order
     | pools.Call
     | layers.Call
+    | parcels.Call
 )
 
 
 @dataclass(frozen=True)
 class Request:
     call: Annotated[Call, Field(discriminator="call")]
+    request_id: str | None = None
+    operation_id: str | None = None
+    trace: str | None = None
+    """These three are for its log."""
 
 
 @dataclass(frozen=True)
@@ -248,11 +280,8 @@ class SystemTemplate:
 
 @dataclass(frozen=True)
 class Description:
-    node_id: str
-    runtimes: tuple[RuntimeName, ...]
+    offer: Offer
     templates: tuple[SystemTemplate, ...]
-    lacking: dict[RuntimeName, str]
-    """The runtimes that it cannot offer, each with the cause."""
 
 
 class Phase(StrEnum):
@@ -298,6 +327,17 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Latest:
+    samples: dict[str, Sample]
+    """By sandbox, of those that have an instance."""
+
+
+@dataclass(frozen=True)
+class Exposition:
+    text: str
+
+
+@dataclass(frozen=True)
 class Holdings:
     instance: InstanceReport | None = None
     snapshots: tuple[SnapshotReport, ...] = ()
@@ -309,3 +349,27 @@ class Inventory:
     sandboxes: dict[str, Holdings]
     shared: tuple[SnapshotReport, ...] = ()
     volumes: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
+
+
+def parcels_of(call: Call) -> list[str]:
+    """Those that it works on."""
+    stack: tuple[str, ...] = ()
+    match call:
+        case Start():
+            saved = [Kind.SNAPSHOT.of(call.snapshot_id)] if call.snapshot_id else []
+            volumes = (Kind.VOLUME.of(each.volume_id) for each in call.mounts)
+            return [*saved, *map(Kind.LAYER.of, call.image.layers), *volumes]
+        case Verify(snapshot_id) | Checkpoint(copy_of=str(snapshot_id)):
+            return [Kind.SNAPSHOT.of(snapshot_id)]
+        case parcels.Require(named):
+            return list(named)
+        case parcels.Send(parcel) | parcels.Take(parcel):
+            return [parcel]
+        case layers.Read(stack) | layers.Fingerprint(layers.Selection(stack)):
+            pass
+        case layers.Extract():
+            stack = (call.within,)
+        case layers.Copy():
+            stack = sum((each.stack for each in call.selections), call.onto)
+    return list(map(Kind.LAYER.of, stack))

@@ -54,6 +54,9 @@ class Capacity:
             // 4
         )
 
+    def free_memory(self) -> int:
+        return _meminfo("MemAvailable")
+
     def free_disk(self) -> int:
         disk = os.statvfs(self._settings.home)
         return disk.f_bavail * disk.f_frsize
@@ -84,9 +87,12 @@ class Capacity:
                 return growing
             before = {name: before.get(name, size) for name, size in use.items()}
 
+    @property
+    def most_promised_mib(self) -> int:
+        return int(self._settings.memory_overcommit * self.total_memory) // MIB
+
     def admit(self, promised_mib: int, wanted_mib: int) -> None:
-        most = int(self._settings.memory_overcommit * self.total_memory) // MIB
-        if promised_mib + wanted_mib > most:
+        if promised_mib + wanted_mib > (most := self.most_promised_mib):
             raise SpaceError(
                 Code.CAPACITY_UNAVAILABLE,
                 f"the host is full: its sandboxes have {promised_mib} MiB of memory between them, and "

@@ -18,7 +18,7 @@ from spacebox.worker.built_ins import BuiltIns
 from spacebox.worker.egress import Egress
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.history import History
-from spacebox.worker.installed import Installed
+from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.instances import Instances
 from spacebox.worker.pools import Pools
 from spacebox.worker.records import Instance
@@ -53,6 +53,7 @@ class Custody:
         settings = task.settings
         home = Home(settings.home)
         self._tasks = tasks
+        self._layers = home.layers
         self.installed = Installed.load(home)
         self.built_ins = BuiltIns(task)
         self.allowed = settings.runtimes
@@ -87,13 +88,13 @@ class Custody:
                     instance = self.bound.get(sandbox_id)
                     if instance and instance.record.phase is not Phase.ENDED:
                         watch = self.instances.runtime(instance).watch(instance)
-                        self._watchers[sandbox_id] = watch, self._spawn(self._watch(sandbox_id, watch))
+                        self._watchers[sandbox_id] = watch, self.spawn(self._watch(sandbox_id, watch))
         finally:
             self._lock_users[sandbox_id] -= 1
             if not self._lock_users[sandbox_id]:
                 del self._lock_users[sandbox_id], self._locks[sandbox_id]
 
-    def _spawn(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
+    def spawn(self, work: Coroutine[None, None, None]) -> "asyncio.Task[None]":
         async def guarded() -> None:
             try:
                 await work
@@ -116,19 +117,19 @@ class Custody:
         for instance in sorted(await self.instances.find_all(), key=_age, reverse=True):
             record = instance.record
             if record.binding is None or record.binding.sandbox_id in self.bound:
-                self._spawn(self.instances.destroy(instance))
+                self.spawn(self.instances.destroy(instance))
             else:
                 self.bound[record.binding.sandbox_id] = instance
                 self.egress.adopt(instance)
-                self._spawn(self._recover(record.binding.sandbox_id))
+                self.spawn(self._recover(record.binding.sandbox_id))
         for runtime, cause in self.lacking.items():
             level = logging.WARNING if runtime in self.allowed else logging.INFO
             log.log(level, "new sandboxes cannot have %s: %s", runtime, cause)
         egress = self.egress
         for guard in (self._guard_disk, egress.follow_gateway, egress.follow_secrets, egress.indexes.follow):
-            self._spawn(_persist(guard))
-        self._spawn(_persist(self.pools.run))
-        self._spawn(self.history.run(self.snapshots.sandboxes_at_rest))
+            self.spawn(_persist(guard))
+        self.spawn(_persist(self.pools.run))
+        self.spawn(self.history.run(self.snapshots.sandboxes_at_rest))
         await asyncio.sleep(0)  # each recovery now holds its sandbox's turn, ahead of any call
 
     @contextmanager
@@ -147,6 +148,11 @@ class Custody:
         """What has run before brings its own programs, and needs only to be allowed."""
         if runtime in self.lacking and (anew or runtime not in self.allowed):
             raise unmet(f"this host cannot run {runtime}: {self.lacking[runtime]}", "runtime_unavailable")
+
+    def require_layers(self, image: Image) -> None:
+        for digest in image.layers:
+            if not folder_of(self._layers, digest).is_dir():
+                raise unmet(f"the layer {digest} is gone from this host", "layer_lost")
 
     async def verify(self, snapshot: Snapshot) -> None:
         self.require(snapshot.build.shape.runtime, anew=not snapshot.has_memory)

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Protocol
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model.egress.packages import PackageSources
-from spacebox.model.egress.policy import Destination, Kind
+from spacebox.model.egress.policy import ranges
 from spacebox.model.egress.verdict import Rules
 from spacebox.model.errors import Code, SpaceError
 from spacebox.wire import gateway as wire
@@ -27,10 +27,6 @@ from spacebox.worker.package_indexes import PackageIndexes
 _GATEWAY_SECONDS = 30
 _RETRY_SECONDS = 0.05
 _SECRET_SECONDS = 2
-
-
-def ranges(texts: Iterable[str] | None) -> tuple[Destination, ...]:
-    return tuple(Destination(Kind.CIDR, text) for text in texts or ())
 
 
 class Enclosed(Protocol):
@@ -138,7 +134,7 @@ class Egress:
                         if gateway == self._gateways:
                             hashes = {name: hash(value) for name, value in values.items()}
                             self._in_force[instance.folder.name] = _InForce(grant.version, hashes)
-                            return Equipment.of(policy, authority.certificate if authority else "", packages)
+                            return Equipment.of(policy, authority, packages)
                     await asyncio.sleep(_RETRY_SECONDS)
         raise SpaceError(Code.SERVICE_UNAVAILABLE, f"the gateway did not take the policy: {cause}")
 

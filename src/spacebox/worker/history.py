@@ -51,6 +51,11 @@ class History:
             self._note(sandbox_id)
         return tuple(Sample(*_PACKED.unpack(each)) for each in self._samples.get(sandbox_id, ()))
 
+    def latest(self) -> dict[str, Sample]:
+        for sandbox_id in self._bound.keys() - self._last.keys():
+            self._note(sandbox_id)
+        return {name: sample for name, (_, _, sample) in self._last.items() if name in self._bound}
+
     async def run(self, at_rest: Callable[[], Collection[str]]) -> None:
         while True:
             await asyncio.sleep(_SECONDS)

@@ -92,6 +92,10 @@ class Instances:
             RuntimeName.GVISOR: Gvisor(settings),
         }
 
+    @property
+    def promised_mib(self) -> int:
+        return sum(self._promised.values())
+
     def runtime(self, instance: Instance) -> Runtime:
         return self.runtimes[instance.build.shape.runtime]
 
@@ -193,7 +197,7 @@ class Instances:
         """If the start fails, nothing is left of the instance. Nobody waits for a `spare` one."""
         async with nullcontext() if spare else self._starts:
             if not spare:
-                self.capacity.admit(sum(self._promised.values()), build.shape.size.memory_mib)
+                self.capacity.admit(self.promised_mib, build.shape.size.memory_mib)
             with self.capacity.reserve(needs.memory, needs.disk):
                 name = secrets.token_hex(8)
                 instance = Instance(
@@ -218,7 +222,7 @@ class Instances:
     def admit(self, spare: Instance) -> None:
         """It is about to be a sandbox's."""
         memory = spare.build.shape.size.memory_mib
-        self.capacity.admit(sum(self._promised.values()), memory)
+        self.capacity.admit(self.promised_mib, memory)
         with self.capacity.reserve(0, 0):
             spare.cgroup.set_priority(low=False)
         self._promised[spare.folder] = memory

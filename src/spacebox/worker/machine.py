@@ -20,6 +20,11 @@ class Machine:
         cpu = f"{facts.get('vendor_id')} family {facts.get('cpu family')} model {facts.get('model')}"
         return cls(cpu, facts.get("model name", ""), platform.release())
 
+    @property
+    def kind(self) -> str:
+        """The same for all that do not differ."""
+        return f"{self.cpu}, Linux " + ".".join(re.findall(r"\d+", self.kernel)[:2])
+
     def differs_from(self, saved: "Machine") -> str | None:
         """A kernel's stable updates do not count, or each security fix would strand every snapshot."""
         if saved.cpu != self.cpu:

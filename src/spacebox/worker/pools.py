@@ -156,7 +156,10 @@ class Pools:
             pool.wish = by_key.get(key)
         self._plan()
         self._changed.set()
-        return wire.PoolReports(tuple(map(self._report, self._pools.values())))
+        return wire.PoolReports(self.reports())
+
+    def reports(self) -> tuple[wire.PoolReport, ...]:
+        return tuple(map(self._report, self._pools.values()))
 
     def list_bases(self) -> wire.BaseReports:
         return self._bases.report()

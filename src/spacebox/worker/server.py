@@ -8,9 +8,12 @@ from collections.abc import Awaitable
 from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
+from spacebox.model import occasions
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
-from spacebox.wire import codec, frames
+from spacebox.model.parcels import LACKING
+from spacebox.wire import codec, frames, parcels
+from spacebox.wire import worker as wire
 from spacebox.wire.channel import Channel, accepted
 from spacebox.wire.layers import Call as LayerCall
 from spacebox.wire.racing import first_of
@@ -18,13 +21,15 @@ from spacebox.wire.worker import Done, Request
 from spacebox.worker.custody import Custody
 from spacebox.worker.installed import Installed
 from spacebox.worker.layers.service import LayerService
+from spacebox.worker.layers.store import Store
+from spacebox.worker.parcels import ParcelService
 from spacebox.worker.runtimes.firecracker.drives import Drives
 from spacebox.worker.service import Service
+from spacebox.worker.shelf import Shelf
 
 log = logging.getLogger(__name__)
 
 _IO_SECONDS = 30
-_CALL_BYTES = 32 * frames.MESSAGE_BYTES  # room for the names of a million layers
 
 
 async def _unless_abandoned(channel: Channel, work: Awaitable[object]) -> object:
@@ -37,13 +42,37 @@ async def _unless_abandoned(channel: Channel, work: Awaitable[object]) -> object
     return results[0] if results and results[0] else Done()
 
 
-async def _perform(service: Service, layers: LayerService, channel: Channel, payload: bytes) -> object:
-    """A call on a sandbox runs on if the caller has gone: half a call would leave half a sandbox."""
+class _Services:
+    def __init__(self, task: Task, custody: Custody) -> None:
+        store = Store(task.settings)
+        self._shelf = Shelf(task.settings, custody, store)
+        self._sandboxes = Service(task.settings, custody)
+        self._layers = LayerService(task, custody, store)
+        self._parcels = ParcelService(custody, store, self._shelf)
+
+    async def perform(self, call: wire.Call, channel: Channel) -> object:
+        """A call on a sandbox runs on if the caller has gone: half a call would leave half a sandbox."""
+        with self._shelf.serving(call):
+            try:
+                if isinstance(call, LayerCall):
+                    return await _unless_abandoned(channel, self._layers.perform(call, channel))
+                if isinstance(call, parcels.Call):
+                    return await self._parcels.perform(call, channel) or Done()
+                return await getattr(self._sandboxes, call.call)(call) or Done()
+            except SpaceError as error:
+                if not isinstance(call, parcels.Send | parcels.Take) and (
+                    lacking := self._shelf.lacking(call)
+                ):
+                    error.details[LACKING] = " ".join(lacking)
+                raise
+
+
+async def _perform(services: _Services, channel: Channel, payload: bytes) -> object:
     try:
-        call = codec.decode(Request, payload).call
-        if isinstance(call, LayerCall):
-            return await _unless_abandoned(channel, layers.perform(call, channel))
-        return await getattr(service, call.call)(call) or Done()
+        request, occasion = codec.decode(Request, payload), occasions.current()
+        occasion.request_id, occasion.operation_id = request.request_id, request.operation_id
+        occasion.trace, occasion.sandbox_id = request.trace, getattr(request.call, "sandbox_id", None)
+        return await services.perform(request.call, channel)
     except SpaceError as error:
         return Fault.of(error)
     except OSError as error:
@@ -56,12 +85,12 @@ async def _perform(service: Service, layers: LayerService, channel: Channel, pay
         )
 
 
-async def _answer(service: Service, layers: LayerService, sock: socket.socket) -> None:
-    with Channel(sock) as channel:
+async def _answer(services: _Services, sock: socket.socket) -> None:
+    with Channel(sock) as channel, occasions.during(occasions.Occasion()):
         try:
             async with asyncio.timeout(_IO_SECONDS):
-                _, payload = await channel.receive(_CALL_BYTES)
-            result = await _perform(service, layers, channel, payload)
+                _, payload = await channel.receive(wire.CALL_BYTES)
+            result = await _perform(services, channel, payload)
             async with asyncio.timeout(_IO_SECONDS):
                 if isinstance(result, socket.socket):
                     with result:
@@ -89,7 +118,8 @@ async def serve(task: Task, listener: socket.socket) -> None:
     async with asyncio.TaskGroup() as tasks:
         custody = Custody(task, tasks)
         await custody.adopt()
-        _collect_programs(Home(task.settings.home), custody.digests_in_use())
-        service, layers = Service(custody), LayerService(task, custody)
+        if not task.arguments.get("joined"):  # else a snapshot in the blob store may need any of them
+            _collect_programs(Home(task.settings.home), custody.digests_in_use())
+        services = _Services(task, custody)
         async for sock in accepted(listener):
-            tasks.create_task(_answer(service, layers, sock))
+            tasks.create_task(_answer(services, sock))

@@ -8,15 +8,19 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from spacebox.host.home import Home
+from spacebox.host.settings import Settings
 from spacebox.model import limits
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.fleet import Load
 from spacebox.model.pools import Started
 from spacebox.wire import worker as wire
 from spacebox.wire.grants import Grant
+from spacebox.wire.metrics import exposition
 from spacebox.wire.pools import BaseReports, ListBases, PoolReports, Warm
 from spacebox.wire.racing import within
 from spacebox.wire.worker import Phase
-from spacebox.worker import agent, network
+from spacebox.worker import agent, gauges, network, offers
 from spacebox.worker.capacity import Shortage
 from spacebox.worker.custody import Custody, generation_of
 from spacebox.worker.records import Instance
@@ -26,7 +30,8 @@ T = TypeVar("T")
 
 
 class Service:
-    def __init__(self, custody: Custody) -> None:
+    def __init__(self, settings: Settings, custody: Custody) -> None:
+        self._settings = settings
         self._custody = custody
         self._instances = custody.instances
         self._snapshots = custody.snapshots
@@ -38,9 +43,12 @@ class Service:
         self._saves = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def describe(self, _: wire.Describe) -> wire.Description:
-        templates, lacking = self._custody.built_ins.installed(), self._custody.lacking
-        offered = tuple(name for name in self._instances.runtimes if name not in lacking)
-        return wire.Description(socket.gethostname(), offered, templates, lacking)
+        return wire.Description(
+            offers.offer(self._settings, self._custody), self._custody.built_ins.installed()
+        )
+
+    async def gauge(self, _: wire.Gauge) -> Load:
+        return offers.load(self._settings, self._custody)
 
     async def watch(self, call: wire.Watch) -> wire.Inventory:
         custody = self._custody
@@ -51,7 +59,8 @@ class Service:
         at_rest = self._snapshots.sandboxes_at_rest()
         holdings = {name: custody.holdings(name) for name in {*self._bound, *at_rest}}
         shared = tuple(each.report() for each in known if each.shared)
-        return wire.Inventory(custody.version, holdings, shared, self._volumes.all())
+        layers = offers.layers(Home(self._settings.home))
+        return wire.Inventory(custody.version, holdings, shared, self._volumes.all(), layers)
 
     async def inspect(self, call: wire.Inspect) -> wire.Holdings:
         async with self._turn(call.sandbox_id):
@@ -65,6 +74,12 @@ class Service:
 
     async def recall(self, call: wire.Recall) -> wire.Samples:
         return wire.Samples(self._custody.history.of(call.sandbox_id))
+
+    async def survey(self, _: wire.Survey) -> wire.Latest:
+        return wire.Latest(self._custody.history.latest())
+
+    async def scrape(self, _: wire.Scrape) -> wire.Exposition:
+        return wire.Exposition(exposition(gauges.of(self._custody)).decode())
 
     async def provide(self, call: wire.Provide) -> wire.SystemTemplate:
         return await self._custody.built_ins.provide(call.name)

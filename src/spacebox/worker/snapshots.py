@@ -1,9 +1,11 @@
 """Snapshots on this host. A folder under its final name is whole and on disk."""
 
 import logging
+import secrets
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -62,18 +64,23 @@ def cannot_restore(build: Build, reason: str) -> SpaceError:
     return unmet(message, "snapshot_not_restorable")
 
 
+def read_manifest(folder: Path) -> Snapshot:
+    return codec.decode(Snapshot, (folder / _MANIFEST).read_bytes())
+
+
 class Snapshots:
     def __init__(self, root: Path) -> None:
         self._root = root
         self.known: dict[str, Snapshot] = {}
         self.unreadable = False
+        self._aside: list[Path] = []
         self._checked: dict[Path, tuple[float, int, int]] = {}
         for folder in root.iterdir():
             if folder.suffix == ".partial":
                 files.remove(folder)
                 continue
             try:
-                self.known[folder.name] = codec.decode(Snapshot, (folder / _MANIFEST).read_bytes())
+                self.known[folder.name] = read_manifest(folder)
             except (OSError, ValueError) as error:
                 log.error("the snapshot %s cannot be read, and is left alone: %s", folder.name, error)
                 self.unreadable = True
@@ -121,6 +128,25 @@ class Snapshots:
         self._publish(replace(snapshot, checksums=sums, size_bytes=size))
         for name in sums:
             self._note_checked(self.folder(snapshot.id) / name)
+
+    def adopt(self, snapshot: Snapshot, folder: Path) -> None:
+        """From another host. Its files are on disk."""
+        for file in folder.iterdir():
+            file.chmod(0o600 if file.name == _MANIFEST or not snapshot.build.drives else 0o444)
+        files.sync(folder)
+        folder.rename(self.folder(snapshot.id))
+        files.sync(self._root)
+        self.known[snapshot.id] = snapshot
+
+    def set_aside(self, snapshot_id: str) -> None:
+        """It does not wait, so nobody can take it up meanwhile. `sweep` frees the disk."""
+        if self.known.pop(snapshot_id, None):
+            with suppress(FileNotFoundError):
+                self._aside.append(self.folder(snapshot_id).rename(self.partial(secrets.token_hex(8))))
+
+    def sweep(self) -> None:
+        while self._aside:
+            files.remove(self._aside.pop())
 
     def share(self, source_id: str, snapshot_id: str) -> None:
         """The files are the same ones, under a second name."""

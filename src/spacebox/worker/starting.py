@@ -12,6 +12,7 @@ from spacebox.wire import worker as wire
 from spacebox.worker import agent
 from spacebox.worker.custody import Custody
 from spacebox.worker.records import DISK, Binding, Instance
+from spacebox.worker.snapshots import Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ class Start:
 
     async def run(self, ended: Instance | None) -> tuple[Instance, Started]:
         call = self._call
+        self._custody.require_layers(call.image)
+        for mount in call.mounts:
+            self._custody.volumes.image(mount)
         await self._custody.egress.packages_for(call.grant)  # a restored guest would run meanwhile, cut off
         instance = await self._warm() or await self._by_itself(ended)
         return instance, Started(instance.record.path, self._laps)
@@ -51,10 +55,22 @@ class Start:
             return None
         return instance
 
+    def _require_own(self, snapshot: Snapshot) -> None:
+        """It may be another worker's, which must not reach other layers and volumes here by naming them."""
+        build, call = snapshot.build, self._call
+        named = [{(each.volume_id, each.writable) for each in side.mounts} for side in (build, call)]
+        if (build.shape.runtime, build.image.layers, named[0]) != (
+            call.shape.runtime,
+            call.image.layers,
+            named[1],
+        ):
+            raise unmet("the snapshot is of another sandbox than the store says", "snapshot_damaged")
+
     async def _by_itself(self, ended: Instance | None) -> Instance:
         call, snapshots, instances = self._call, self._custody.snapshots, self._instances
         snapshot = snapshots.get(call.snapshot_id) if call.snapshot_id else None
         if snapshot and snapshot.has_memory and not call.from_disk:
+            self._require_own(snapshot)
             await self._custody.verify(snapshot)
             instance = await instances.restore(snapshot, snapshots.folder(snapshot.id))
             await self._hand_over(instance, self._run_hook if call.hook else None)

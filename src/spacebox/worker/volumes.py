@@ -43,7 +43,7 @@ class Volumes:
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def _path(self, volume_id: str) -> Path:
+    def path(self, volume_id: str) -> Path:
         return self._root / f"{ids.parse(ids.Prefix.VOLUME, volume_id)}.ext4"
 
     def all(self) -> tuple[str, ...]:
@@ -51,18 +51,18 @@ class Volumes:
 
     def image(self, mount: Mount) -> Path:
         check_name(mount.name)
-        if not (path := self._path(mount.volume_id)).exists():
+        if not (path := self.path(mount.volume_id)).exists():
             raise unmet(f"the volume {mount.name} is not on this host", "volume_lost")
         return path
 
     def written_bytes(self, mounts: tuple[Mount, ...]) -> int:
-        paths = [self._path(mount.volume_id) for mount in mounts if mount.writable]
+        paths = [self.path(mount.volume_id) for mount in mounts if mount.writable]
         return sum(disks.used_bytes(path) for path in paths if path.exists())
 
     def make(self, volume_id: str, size_mib: int) -> None:
         files.make_folder(self._root)
         with files.lock(self._root):
-            if not (path := self._path(volume_id)).exists():
+            if not (path := self.path(volume_id)).exists():
                 files.remove(partial := path.with_suffix(".partial"))
                 disks.make(partial, size_mib)
                 partial.chmod(0o644)  # for a jailed reader, which reaches it by a link of its own
@@ -73,7 +73,7 @@ class Volumes:
 
     def remove(self, volume_id: str) -> None:
         for suffix in (".ext4", ".partial"):
-            files.remove(self._path(volume_id).with_suffix(suffix))
+            files.remove(self.path(volume_id).with_suffix(suffix))
 
     def mount(self, mount: Mount, slot: Path) -> None:
         """For gVisor, in a mount namespace that ends with the instance."""

@@ -5,6 +5,7 @@ from spacebox.model.egress.events import Reason
 
 def test_only_these_reasons_let_anything_out():
     allowing = {"allowed_address", "allowed_name", "allowed_answer", "package_index", "default_allow"}
+    allowing |= {"approved", "asked_name", "asked_per_request"}
     assert {reason for reason in Reason if reason.allows} == allowing
 
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from starlette.responses import JSONResponse, Response
 
+from spacebox.api import cookies
 from spacebox.api.admin.shapes import Organization, User, show_organization, show_user
 from spacebox.api.gate import caller_of
 from spacebox.api.requests import WITH_BODY, Body, Route, errors
@@ -18,10 +19,12 @@ _PUBLIC: dict[str, Any] = {"security": []}
 class Credentials(Body):
     email: str
     password: str
+    cookie: bool = Field(False, description="For a page: a cookie and `csrf_token` take the token's place.")
 
 
 class Login(BaseModel):
-    token: str
+    token: str | None = None
+    csrf_token: str | None = Field(default=None, description="Send it as X-Space-CSRF, beside the cookie.")
     user: User
     org: Organization
 
@@ -48,6 +51,7 @@ def router(control: Control) -> APIRouter:
         "/sessions",
         operation_id="logIn",
         response_model=Login,
+        response_model_exclude_none=True,
         responses=errors(429, *WITH_BODY) | {401: {"model": LoginRefused}},
         openapi_extra=_PUBLIC,
     )
@@ -61,7 +65,12 @@ def router(control: Control) -> APIRouter:
                 return JSONResponse({"error": error.message}, 401)
             raise
         response.headers["cache-control"] = "no-store"
-        return Login(token=token, user=show_user(user), org=show_organization(organization))
+        login = Login(user=show_user(user), org=show_organization(organization))
+        if body.cookie:
+            login.csrf_token = cookies.give(request, control.settings.public_url, response, token)
+        else:
+            login.token = token
+        return login
 
     @routes.get("/me", operation_id="getMe", responses=errors())
     async def get_me(request: Request) -> Me:
@@ -70,9 +79,11 @@ def router(control: Control) -> APIRouter:
         return Me(user=show_user(user), org=show_organization(organization), substrate="space")
 
     @routes.delete("/session", operation_id="logOut", status_code=204, responses=errors())
-    async def log_out(request: Request) -> None:
+    async def log_out(request: Request, response: Response) -> None:
         """Revoke the calling token."""
         await control.identity.log_out(caller_of(request))
+        if cookies.HEADER in request.headers:
+            cookies.give(request, control.settings.public_url, response, "")
 
     @routes.get("/config", operation_id="getSignIn", openapi_extra=_PUBLIC)
     async def get_sign_in() -> SignIn:

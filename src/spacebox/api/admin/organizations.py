@@ -1,10 +1,12 @@
 """Routes that manage organizations, their users and keys, and the host."""
 
+from datetime import datetime, timedelta
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
+from spacebox.api.admin.rotations import Overlap
 from spacebox.api.admin.shapes import (
     ApiKey,
     Organization,
@@ -16,7 +18,7 @@ from spacebox.api.admin.shapes import (
 from spacebox.api.gate import caller_of
 from spacebox.api.requests import WITH_BODY, Closed, Items, Route, errors
 from spacebox.control.service import Control
-from spacebox.model import ids
+from spacebox.model import ids, times
 from spacebox.model.accounts import Caller, Role, Surface
 from spacebox.model.operations import OperationState
 from spacebox.model.quotas import Quotas, Usage
@@ -46,6 +48,7 @@ class CreateApiKey(Closed):
     name: str
     allowed_surfaces: Items[Literal["native", "ecw"]]
     user_id: str | None = None
+    expires_in: str | None = None
 
 
 class SetQuotas(Closed):
@@ -71,6 +74,10 @@ class NewApiKey(BaseModel):
 class SuspendOutcome(BaseModel):
     sandbox_id: str
     error: str | None
+
+
+class Successor(NewApiKey):
+    predecessor_expires_at: datetime
 
 
 def _uuid(text: str) -> str:
@@ -158,9 +165,33 @@ def router(control: Control) -> APIRouter:
         """Create a service key. Its secret is shown this once."""
         surfaces = [Surface(name) for name in body.allowed_surfaces]
         user_id = None if body.user_id is None else _uuid(body.user_id)
-        key, secret = await admin.add_key(*_target(request, org_id), body.name, surfaces, user_id)
+        lifetime = (
+            None
+            if body.expires_in is None
+            else timedelta(seconds=times.whole_seconds(body.expires_in, "expires_in"))
+        )
+        key, secret = await admin.add_key(*_target(request, org_id), body.name, surfaces, user_id, lifetime)
         response.headers["cache-control"] = "no-store"
         return NewApiKey(api_key=show_key(key), secret=secret)
+
+    @routes.post(
+        "/orgs/{org_id}/api-keys/{api_key_id}:rotate",
+        operation_id="rotateApiKey",
+        status_code=201,
+        responses=errors(403, 404, 409, 412, *WITH_BODY),
+    )
+    async def rotate_api_key(
+        request: Request, response: Response, org_id: str, api_key_id: str, body: Overlap
+    ) -> Successor:
+        """Create a key's successor, and let the key expire after the overlap."""
+        key, secret, end = await admin.rotate_key(*_target(request, org_id), _uuid(api_key_id), body.length())
+        response.headers["cache-control"] = "no-store"
+        return Successor(api_key=show_key(key), secret=secret, predecessor_expires_at=end)
+
+    @routes.get("/api-key", operation_id="getOwnApiKey", responses=_READ)
+    async def get_own_api_key(request: Request) -> ApiKey:
+        """Read the service key that makes this request."""
+        return show_key(await admin.own_key(caller_of(request)))
 
     @routes.delete(
         "/orgs/{org_id}/api-keys/{api_key_id}", operation_id="revokeApiKey", status_code=204, responses=_READ

@@ -26,6 +26,7 @@ class SizePool(Closed):
 
 
 class Pool(BaseModel):
+    worker: str
     template: str | None
     template_digest: str
     org_id: str | None = Field(description="Null if it serves all organizations.")
@@ -45,6 +46,7 @@ class Pool(BaseModel):
 def _show(pool: pools.Pool) -> Pool:
     report = pool.report
     return Pool(
+        worker=pool.worker_id,
         template=pool.template,
         template_digest=report.digest,
         org_id=report.realm or None,

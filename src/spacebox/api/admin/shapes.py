@@ -31,6 +31,8 @@ class ApiKey(BaseModel):
     allowed_surfaces: list[str]
     last_used_at: datetime | None
     revoked_at: datetime | None
+    expires_at: datetime | None
+    successor_id: str | None
     created_at: datetime
     updated_at: datetime
 

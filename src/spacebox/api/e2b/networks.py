@@ -90,7 +90,7 @@ def _subtract(deny: Sequence[Destination], allow: Sequence[Destination]) -> tupl
 
 
 def reach(asked: Outward, internet: bool | None, start: Policy) -> Policy:
-    """The rules come on top of `start`, whose own denies stay."""
+    """The rules come on top of `start`, whose own denies and asks stay."""
     refuse(egressProxy=asked.egressProxy)
     allow, deny = _entries(asked.allowOut, "allowOut"), _entries(asked.denyOut, "denyOut")
     servers = _entries(asked.dnsServers, "dnsServers")
@@ -98,7 +98,9 @@ def reach(asked: Outward, internet: bool | None, start: Policy) -> Policy:
         if named := next((each for each in entries if each.is_name), None):
             raise invalid(f"{field} takes addresses and ranges, and not the name {named.value}", field)
     denies_all = internet is False or any(each.value == _EVERYWHERE for each in deny)
-    start = Policy() if denies_all else start
+    if denies_all:
+        asks = {"ask": start.ask, "ask_seconds": start.ask_seconds, "intercept": start.intercept}
+        start = replace(Policy(deny=start.deny), **asks if allow and start.ask else {})  # type: ignore[arg-type]
     if any(each.is_name for each in allow):
         if start.allow_by_default:
             raise invalid(f"a name in allowOut needs {_EVERYWHERE} in denyOut", "allowOut")

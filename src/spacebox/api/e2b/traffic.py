@@ -15,7 +15,7 @@ from spacebox.control.agents import Quota
 from spacebox.control.derived_tokens import Purpose
 from spacebox.control.service import Control
 from spacebox.dataplane.previews import Admission, Previews
-from spacebox.model import ids, states
+from spacebox.model import ids, occasions, states
 from spacebox.model.errors import Code, SpaceError, invalid
 from spacebox.model.ports import INTERPRETER_PORT, LOCAL_DOMAIN, Place
 from spacebox.model.sandboxes import Sandbox
@@ -179,6 +179,9 @@ class Traffic:
         # An app's visitors have the traffic token. The SDKs send no other with their calls on contexts.
         if aim.port == INTERPRETER_PORT and not _WITH_TRAFFIC_TOKEN.fullmatch(scope["raw_path"]):
             entitled = self._subject(connection, Purpose.ACCESS) == sandbox.id
+        if entitled and aim.port == INTERPRETER_PORT and scope["path"] == "/execute":
+            occasions.by_token_of(sandbox.org_id, sandbox.id)
+            occasions.do("runCode")
         admission = Admission(
             entitled, not aim.own_origin, sandbox.spec.ingress.host if sandbox.spec.ingress else None
         )

@@ -261,7 +261,7 @@ def router(control: Control) -> APIRouter:
         await control.processes.signal(*target(request, sandbox_id), process_id, body.signal)
         return Ok(ok=True)
 
-    @routes.post("/processes/{segment}", include_in_schema=False)
+    @routes.post("/processes/{segment}", operation_id="unknownAction", include_in_schema=False)
     async def unknown_action(sandbox_id: str, segment: str) -> None:
         raise invalid("the action must be :kill or :signal")
 

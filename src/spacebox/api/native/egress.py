@@ -5,17 +5,28 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Header, Request
+from fastapi import APIRouter, Header, Query, Request
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import Limit, Paging, Route, errors
+from spacebox.api.native.accepting import ACCEPTING, Accepted, Prefer, accepted
+from spacebox.api.requests import (
+    WITH_BODY,
+    Closed,
+    IdempotencyKey,
+    Items,
+    Limit,
+    Paging,
+    Route,
+    errors,
+    target,
+)
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.dataplane.frames import last_event_id
 from spacebox.model import ids
-from spacebox.model.egress.documents import show_policy
+from spacebox.model.egress.documents import read_allowed, read_list, show_policy
 from spacebox.model.egress.events import Recorded
 
 Decision = Literal["allow", "deny"]
@@ -44,6 +55,11 @@ class EgressEventPage(BaseModel):
     data: list[EgressEvent]
     next_cursor: str | None
     dropped: int = Field(description="How many of the sandbox's events are not in the record.")
+    last_sequence: int = Field(description="Of its newest event, whatever the page.")
+
+
+class Allow(Closed):
+    allow: Items[dict[str, Any]] = Field(description="Entries, as in a policy.")
 
 
 def _show(recorded: Recorded) -> EgressEvent:
@@ -62,6 +78,21 @@ def router(control: Control) -> APIRouter:
         )
         return show_policy(sandbox.egress.policy)
 
+    @routes.post(
+        "/network-policy:allow",
+        operation_id="allowInNetworkPolicy",
+        responses=errors(403, 404, 409, *WITH_BODY),
+        **ACCEPTING,
+    )
+    async def allow(
+        request: Request, sandbox_id: str, key: IdempotencyKey, body: Allow, prefer: Prefer = None
+    ) -> Accepted:
+        """Add to what it allows, and leave the rest as it is."""
+        entries, sandbox_id = read_list(body.allow, "allow", read_allowed), target(request, sandbox_id)[1]
+        return await accepted(
+            control, await control.updates.allow(caller_of(request), key, sandbox_id, entries), prefer
+        )
+
     @routes.get(
         "/egress-events",
         operation_id="listEgressEvents",
@@ -72,6 +103,7 @@ def router(control: Control) -> APIRouter:
         request: Request,
         sandbox_id: str,
         decision: Decision | None = None,
+        after: Annotated[int, Query(ge=0, description="A sequence number.")] = 0,
         limit: Limit = 0,
         cursor: str | None = None,
         last_id: Annotated[str | None, Header(alias="Last-Event-ID")] = None,
@@ -79,11 +111,16 @@ def router(control: Control) -> APIRouter:
         """What a sandbox tried to reach, as a page, or as a stream that ends when it is deleted."""
         org_id, sandbox_id = caller_of(request).org_id, ids.parse(ids.Prefix.SANDBOX, sandbox_id)
         paging = Paging(control.cursors, "egress_events", cursor, limit)
-        allowed, after = None if decision is None else decision == "allow", int(paging.after or 0)
+        allowed, after = None if decision is None else decision == "allow", int(paging.after or after)
         if not sse.wanted(request.headers.get("accept")):
-            page, dropped = await control.egress_events.page(org_id, sandbox_id, allowed, after, paging.limit)
+            page, log = await control.egress_events.page(org_id, sandbox_id, allowed, after, paging.limit)
             following = paging.next_cursor(page, lambda last: str(last.sequence))
-            return EgressEventPage(data=list(map(_show, page.items)), next_cursor=following, dropped=dropped)
+            return EgressEventPage(
+                data=list(map(_show, page.items)),
+                next_cursor=following,
+                dropped=log.dropped,
+                last_sequence=log.last_sequence,
+            )
         after = last_event_id(last_id) or after
         await control.egress_events.check(org_id, sandbox_id)
 

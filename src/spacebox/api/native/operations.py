@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.responses import Response
 
 from spacebox.api.gate import caller_of
-from spacebox.api.requests import Limit, Paging, Route, errors
+from spacebox.api.requests import Limit, Paging, Route, errors, target
 from spacebox.control.service import Control
 from spacebox.dataplane import sse
 from spacebox.dataplane.frames import last_event_id
@@ -57,6 +57,11 @@ class Operation(BaseModel):
     started_at: datetime | None
     completed_at: datetime | None
     updated_at: datetime
+
+
+class OperationPage(BaseModel):
+    data: list[Operation]
+    next_cursor: str | None
 
 
 class OperationEvent(BaseModel):
@@ -142,6 +147,16 @@ async def event_chunks(events: AsyncGenerator[operations.OperationEvent | None, 
 
 def router(control: Control) -> APIRouter:
     routes = APIRouter(prefix="/v1/operations", route_class=Route)
+
+    @routes.get("", operation_id="listOperations", responses=errors(403))
+    async def list_operations(
+        request: Request, sandbox_id: str, limit: Limit = 0, cursor: str | None = None
+    ) -> OperationPage:
+        """List a sandbox's operations, newest first."""
+        paging = Paging(control.cursors, "operations", cursor, limit)
+        page = await control.operations.page(*target(request, sandbox_id), paging.after, paging.limit)
+        following = paging.next_cursor(page, lambda last: last.id)
+        return OperationPage(data=list(map(show_operation, page.items)), next_cursor=following)
 
     @routes.get("/{operation_id}", operation_id="getOperation", responses=errors(404))
     async def get_operation(request: Request, operation_id: str) -> Operation:

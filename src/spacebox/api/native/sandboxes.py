@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from spacebox.api.gate import caller_of
 from spacebox.api.native.accepting import ACCEPTING, Accepted, Prefer, accepted
@@ -37,6 +37,7 @@ _ACTIONS = {
     Action.KILL: "Stop a sandbox without asking its processes first.",
     Action.START: "Boot a stopped sandbox on its disk.",
     Action.BOOT: "Boot a suspended or failed Firecracker sandbox from its disk. Its processes are lost.",
+    Action.RECOVER: "Give up an unreachable or failed sandbox's instance, and wake its last stored snapshot.",
     Action.ENABLE_SNAPSHOTS: "Take checkpoints periodically.",
     Action.DISABLE_SNAPSHOTS: "Take no more periodic checkpoints.",
 }
@@ -100,6 +101,9 @@ class Sandbox(BaseModel):
     volume_mounts: list[MountedVolume]
     forked_from: str | None
     start: Start | None
+    worker: str | None
+    unreachable: bool
+    snapshot_stored: bool
     created_at: datetime
     updated_at: datetime
 
@@ -114,8 +118,8 @@ def _conditions(sandbox: sandboxes.Sandbox) -> list[Condition]:
     return [
         Condition(
             condition_type="ready",
-            status="true" if sandbox.state is State.RUNNING else "false",
-            reason=sandbox.state,
+            status="unknown" if sandbox.is_cut_off else "true" if sandbox.state is State.RUNNING else "false",
+            reason="unreachable" if sandbox.is_cut_off else sandbox.state,
             message=sandbox.failure.message if sandbox.failure else f"the sandbox is {sandbox.state}",
         ),
         Condition(
@@ -169,12 +173,15 @@ def _show(sandbox: sandboxes.Sandbox) -> Sandbox:
         ],
         forked_from=spec.forked_from,
         start=show_start(sandbox.started),
+        worker=sandbox.worker_id,
+        unreachable=sandbox.is_cut_off,
+        snapshot_stored=sandbox.stored,
         created_at=sandbox.created_at,
         updated_at=sandbox.updated_at,
     )
 
 
-def _filter(states: list[str], metadata: list[str]) -> sandboxes.SandboxFilter:
+def _filter(states: list[str], metadata: list[str], **more: Any) -> sandboxes.SandboxFilter:
     wanted = {state.strip() for entry in states for state in entry.split(",")}
     if unknown := wanted - {*State, *_OTHER_STATES}:
         raise invalid(f"{excerpt(min(unknown))} is not a state; use {', '.join(State)}", "state")
@@ -184,7 +191,7 @@ def _filter(states: list[str], metadata: list[str]) -> sandboxes.SandboxFilter:
         if "=" not in entry or "\0" in entry:
             raise invalid(f"a metadata filter is key=value; got {excerpt(entry)}", "metadata")
     pairs = (entry.partition("=") for entry in metadata)
-    return sandboxes.SandboxFilter(tuple(wanted), tuple((key, value) for key, _, value in pairs))
+    return sandboxes.SandboxFilter(tuple(wanted), tuple((key, value) for key, _, value in pairs), **more)
 
 
 def router(control: Control) -> APIRouter:
@@ -250,14 +257,19 @@ def router(control: Control) -> APIRouter:
         metadata: Annotated[
             list[str], Query(default_factory=list, description="`key=value`; all must match.")
         ],
+        search: Annotated[
+            str | None, Query(description="Part of its id, name, template or image, or of its parent's id.")
+        ] = None,
+        template: Annotated[str | None, Query(description="A name, whatever the tag.")] = None,
+        since: Annotated[AwareDatetime | None, Query(description="Created then or later.")] = None,
         limit: Limit = 0,
         cursor: str | None = None,
     ) -> SandboxPage:
         """List sandboxes, newest first."""
         paging = Paging(control.cursors, "sandboxes", cursor, limit)
-        page = await control.sandboxes.page(
-            caller_of(request), _filter(state, metadata), paging.before, paging.limit
-        )
+        limits.check_text(search or "", limits.SEARCH_BYTES, "search")
+        wanted = _filter(state, metadata, search=search, template=template, since=since)
+        page = await control.sandboxes.page(caller_of(request), wanted, paging.before, paging.limit)
         following = paging.next_cursor(page, lambda last: f"{last.created_at.isoformat()} {last.id}")
         return SandboxPage(data=[_show(sandbox) for sandbox in page.items], next_cursor=following)
 
@@ -267,7 +279,9 @@ def router(control: Control) -> APIRouter:
         return _show(await control.sandboxes.get(*target(request, sandbox_id)))
 
     def acting(action: Action) -> Callable[..., Awaitable[Accepted]]:
-        case = control.sandboxes.act if action in GOAL else control.updates.switch_checkpoints
+        case = (
+            control.sandboxes.act if action in (*GOAL, Action.RECOVER) else control.updates.switch_checkpoints
+        )
 
         async def act(
             request: Request, sandbox_id: str, key: IdempotencyKey, prefer: Prefer = None
@@ -290,7 +304,7 @@ def router(control: Control) -> APIRouter:
             **ACCEPTING,
         )
 
-    @routes.post("/{segment}", include_in_schema=False)
+    @routes.post("/{segment}", operation_id="unknownAction", include_in_schema=False)
     async def unknown_action(segment: str) -> None:
         known = [each for each in Action if each not in (Action.CREATE, Action.DELETE, Action.UPDATE)]
         raise invalid(

@@ -52,6 +52,16 @@ class CreatePortSession(Body):
     protocol: Literal["http", "tcp"]
 
 
+class SessionProcess(BaseModel):
+    """Its exit is known once a client has seen it."""
+
+    command: list[str]
+    cwd: str | None
+    user: str | None
+    started_at: datetime | None
+    exit: commands.Exit | None
+
+
 class Session(BaseModel):
     id: str
     sandbox_id: str
@@ -63,6 +73,7 @@ class Session(BaseModel):
     target_port: int | None
     target_protocol: str | None
     target_path: str | None
+    process: SessionProcess | None
     attach: Attach | None
     created_at: datetime
     updated_at: datetime
@@ -88,6 +99,15 @@ def _show(session: sessions.Session, token: str | None = None) -> Session:
         target_protocol=spec.protocol if isinstance(spec, PortSpec) else None,
         target_path=spelled("path", spec.path.encode("latin-1"))["path"]
         if isinstance(spec, WatchSpec)
+        else None,
+        process=SessionProcess(
+            command=list(spec.argv),
+            cwd=spec.cwd,
+            user=spec.user,
+            started_at=session.started_at,
+            exit=session.exit,
+        )
+        if isinstance(spec, commands.CommandSpec)
         else None,
         attach=show_attach(session, token) if token else None,
         created_at=session.created_at,

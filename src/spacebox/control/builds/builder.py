@@ -13,16 +13,15 @@ from spacebox.control import changes
 from spacebox.control.activity import Activity
 from spacebox.control.builds import images as archives
 from spacebox.control.builds import publishing, recipes
-from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.dockerfiles import Stages
 from spacebox.control.builds.images import Images
 from spacebox.control.builds.logs import Log
 from spacebox.control.builds.runs import Runs
 from spacebox.control.builds.work import Work
-from spacebox.control.builds.workshop import Workshop, stacked
+from spacebox.control.builds.workshop import Workshop, Workshops, stacked
 from spacebox.control.built_ins import BuiltIns
+from spacebox.control.peers import News, Peers
 from spacebox.control.sandboxes import Sandboxes
-from spacebox.control.worker_link import WorkerLink
 from spacebox.model import limits, times
 from spacebox.model.builds import images
 from spacebox.model.builds.requests import Build, BuildState
@@ -30,8 +29,7 @@ from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import Fault
 from spacebox.model.templates import Image, Input
 from spacebox.store import builds, egress_logs, sandboxes
-from spacebox.store.database import Database
-from spacebox.wire.layers import Export
+from spacebox.store.database import Database, StoreAway
 from spacebox.wire.racing import first_of
 
 log = logging.getLogger(__name__)
@@ -45,25 +43,26 @@ class Builder:
     def __init__(
         self,
         db: Database,
-        worker: WorkerLink,
-        collector: Collector,
+        shops: Workshops,
         found: Images,
         runs: Runs,
         built: BuiltIns,
         sandbox_cases: Sandboxes,
         activity: Activity,
+        peers: Peers,
         feed: changes.Changes,
     ) -> None:
         self._db = db
-        self._worker = worker
-        self._collector = collector
+        self._shops = shops
         self._images = found
         self._runs = runs
         self._built_ins = built
         self._sandboxes = sandbox_cases
         self._activity = activity
         self._changes = feed
+        self._peers = peers
         self._due = asyncio.Event()
+        peers.on(News.GAP, lambda _: self._due.set())
         self._busy: set[str] = set()
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
@@ -84,7 +83,7 @@ class Builder:
             base = sandbox.image
             shop.holder.pinned.update(base.layers)
             shop.say(f"saving the files of {sandbox_id}")
-            layer = await shop.make(Export(shop.holder.name, sandbox.id, sandbox.generation))
+            layer = await shop.export(sandbox)
         inputs = [Input(f"FROM {sandbox.spec.image or sandbox.spec.template}", base.digest)]
         return replace(base, layers=stacked(base.layers, (layer,))), [
             *inputs,
@@ -109,8 +108,7 @@ class Builder:
 
     async def _attempt(self, build: Build, record: Log) -> None:
         scope, apps = publishing.scope_of(build.org_id, build.request), build.request.declarations.apps
-        with self._collector.holding() as holder:
-            shop = Workshop(self._db, self._worker, holder, build.org_id, scope, build.id, record.say)
+        with self._shops.open(build.org_id, scope, build.id, record.say) as shop:
             image, inputs = await self._image(shop, build, record)
             image = image if apps is None else replace(image, apps=apps)
             packages = await publishing.packages_of(shop, image)
@@ -151,6 +149,8 @@ class Builder:
         record, fault = Log(self._db, build.id, lambda: self._changes.announce(build.id)), None
         try:
             await first_of(self._insist(build, record), record.keep_flushing(), self._until_ended(build.id))
+        except StoreAway:
+            raise
         except SpaceError as error:
             fault = Fault.of(error)
         except Exception:
@@ -170,26 +170,32 @@ class Builder:
 
         await self._db.write(end)
 
-    async def _attend(self, build: Build) -> None:
+    async def _attend(self, name: str) -> None:
+        """It may also be a build that has ended, or a volume, and has then only left sandboxes."""
         try:
-            await self._carry_out(build)
+            async with self._peers.holding(name) as ours:
+                build = await self._db.read(lambda db: builds.get(db, name)) if ours else None
+                if build and not build.completed_at:
+                    await self._carry_out(build)
+                elif ours:
+                    await self._runs.discard(name)
         except SpaceError as error:
-            log.warning("%s has to wait: %s", build.id, error.message)
+            log.warning("%s has to wait: %s", name, error.message)
+            await asyncio.sleep(_RETRY_SECONDS)
+            self._due.set()
         finally:
-            self._busy.remove(build.id)
-            self._changes.announce(build.id)
-            self._collector.collect_soon()
+            self._busy.remove(name)
+            self._changes.announce(name)
+            self._shops.collector.collect_soon()
 
     async def run(self) -> None:
-        with suppress(SpaceError):
-            if await self._db.read(lambda db: sandboxes.of_builds(db, None)):
-                await self._runs.discard(None)
+        def read(db: Connection) -> set[str]:
+            return {build.id for build in builds.all_open(db)} | sandboxes.hidden_for(db)
+
         async with asyncio.TaskGroup() as tasks:
             while not self._changes.closing:
                 with suppress(SpaceError):
-                    busy = set(self._busy)  # one that ends during the read must not be started again
-                    for build in await self._db.read(builds.all_open):
-                        if build.id not in busy:
-                            self._busy.add(build.id)
-                            tasks.create_task(self._attend(build))
+                    for name in sorted(await self._peers.unclaimed(await self._db.read(read)) - self._busy):
+                        self._busy.add(name)
+                        tasks.create_task(self._attend(name))
                 await changes.wait(self._due, 60)

@@ -12,12 +12,10 @@ from spacebox.control import changes, templates
 from spacebox.control.agents import Quota
 from spacebox.control.builds import publishing
 from spacebox.control.builds.builder import Builder
-from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.images import Images
-from spacebox.control.builds.workshop import Workshop, key_of
+from spacebox.control.builds.workshop import Workshops, key_of
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import owned
-from spacebox.control.worker_link import WorkerLink
 from spacebox.host.settings import Settings
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import Caller
@@ -87,8 +85,7 @@ class Builds:
         self,
         settings: Settings,
         db: Database,
-        worker: WorkerLink,
-        collector: Collector,
+        shops: Workshops,
         builder: Builder,
         found: Images,
         grants: Grants,
@@ -96,8 +93,7 @@ class Builds:
     ) -> None:
         self._settings = settings
         self._db = db
-        self._worker = worker
-        self._collector = collector
+        self._shops = shops
         self._builder = builder
         self._images = found
         self._grants = grants
@@ -116,13 +112,12 @@ class Builds:
             message = f"{most} uploads are waiting for a build; each is dropped after an hour"
             raise SpaceError(Code.RATE_LIMITED, message, retry_after=60)
         sink, source = socket.socketpair()
-        with sink, source, self._uploading.take(org_id), self._collector.holding() as holder:
+        with sink, source, self._uploading.take(org_id), self._shops.open(org_id, org_id, upload_id) as shop:
             sink.setblocking(False)
-            shop = Workshop(self._db, self._worker, holder, org_id, org_id, upload_id)
 
             async def receive() -> None:
                 try:
-                    layer = await shop.make(Receive(holder.name), source)
+                    layer = await shop.make(Receive(shop.holder.name), source)
                 except SpaceError as error:
                     refused = error.details.get("reason") == "refused"
                     raise (

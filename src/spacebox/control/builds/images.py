@@ -134,7 +134,7 @@ class Images:
             except SpaceError as error:
                 if error.details.get("reason") != "refused":
                     raise
-                hint = await self._events.last_denial(shop.org_id, shop.logged_as)
+                hint = await self._events.last_denial(shop.org_id, shop.logged_as, shop.worker_id)
                 if not hint and _WANTS_LOGIN.search(error.message):
                     hint = ". If it exists, it may need `spacebox registry login`"
                 raise unmet(f"cannot pull {name}: {error.message}{hint}", "pull_failed") from None

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from spacebox.control.keys import Sealer
+from spacebox.control.keyring import Keyring
 from spacebox.model import limits, times
 from spacebox.model.builds.registries import DEFAULT, check_registry
 from spacebox.model.errors import invalid, not_found, unmet
@@ -21,13 +21,13 @@ def _checked(registry: str, username: str, password: str) -> str:
 
 
 class Logins:
-    def __init__(self, db: Database, sealer: Sealer) -> None:
+    def __init__(self, db: Database, keyring: Keyring) -> None:
         self._db = db
-        self._sealer = sealer
+        self._keyring = keyring
 
     async def put(self, org_id: str, registry: str, username: str, password: str) -> Login:
         registry = _checked(registry, username, password)
-        login = Login(org_id, registry, username, self._sealer.seal(org_id, registry, password), times.now())
+        login = Login(org_id, registry, username, self._keyring.seal(org_id, registry, password), times.now())
 
         def record(db: Connection) -> None:
             registry_logins.remove(db, org_id, registry)
@@ -40,7 +40,7 @@ class Logins:
 
     def seal(self, org_id: str, registry: str, username: str, password: str) -> str:
         """A login that serves one build."""
-        return self._sealer.seal(org_id, _checked(registry, username, password), f"{username}:{password}")
+        return self._keyring.seal(org_id, _checked(registry, username, password), f"{username}:{password}")
 
     async def all(self, org_id: str) -> list[Login]:
         return await self._db.read(lambda db: registry_logins.of_organization(db, org_id))
@@ -52,11 +52,11 @@ class Logins:
 
     async def to(self, org_id: str, registry: str, sealed: str | None) -> dict[str, str]:
         """Only skopeo knows the default registry's hosts, so for that it chooses among them all."""
-        if sealed and (login := self._sealer.open(org_id, registry, sealed)):
+        if sealed and (login := await self._keyring.open(org_id, registry, sealed)):
             return {registry: login}
         found = {}
         for each in await self.all(org_id):
-            password = self._sealer.open(org_id, each.registry, each.sealed)
+            password = await self._keyring.open(org_id, each.registry, each.sealed)
             if password and registry in (DEFAULT, each.registry):
                 found[each.registry] = f"{each.username}:{password}"
         return found

@@ -3,18 +3,17 @@
 from sqlalchemy import Connection
 
 from spacebox.control import changes
-from spacebox.control.builds.collection import Collector
 from spacebox.control.builds.images import Images
-from spacebox.control.builds.workshop import Workshop
+from spacebox.control.builds.workshop import Workshops
 from spacebox.control.built_ins import BuiltIns
-from spacebox.control.worker_link import WorkerAway, WorkerLink
+from spacebox.control.worker_link import WorkerAway
 from spacebox.model import built_ins, times
 from spacebox.model.builds import images
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.operations import EventType
 from spacebox.model.sandboxes import Sandbox
 from spacebox.store import operations, sandboxes
-from spacebox.store.database import Database
+from spacebox.store.database import Database, StoreAway
 from spacebox.wire.racing import first_of
 
 
@@ -22,15 +21,13 @@ class Pulls:
     def __init__(
         self,
         db: Database,
-        worker: WorkerLink,
-        collector: Collector,
+        shops: Workshops,
         found: Images,
         built: BuiltIns,
         feed: changes.Changes,
     ) -> None:
         self._db = db
-        self._worker = worker
-        self._collector = collector
+        self._shops = shops
         self._images = found
         self._built_ins = built
         self._changes = feed
@@ -49,8 +46,7 @@ class Pulls:
         if sandbox.spec.image is None:
             await self._await_template(sandbox)
             return
-        with self._collector.holding() as holder:
-            shop = Workshop(self._db, self._worker, holder, sandbox.org_id, sandbox.org_id, sandbox.id)
+        with self._shops.open(sandbox.org_id, sandbox.org_id, sandbox.id) as shop:
             cached = await self._images.obtain(shop, images.parse(sandbox.spec.image))
 
             def record(db: Connection) -> None:
@@ -73,7 +69,7 @@ class Pulls:
         """Returns what ends its create, if anything does."""
         try:
             await first_of(self._equip(sandbox), self._until_given_up(sandbox.id))
-        except WorkerAway:
+        except (WorkerAway, StoreAway):
             raise
         except SpaceError as error:
             return error

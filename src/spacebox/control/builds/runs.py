@@ -29,7 +29,6 @@ from spacebox.store.database import Database
 from spacebox.wire import frames
 from spacebox.wire.agent import Agreed, AttachReply, ExitReply
 from spacebox.wire.grants import Grant
-from spacebox.wire.layers import Export
 from spacebox.wire.racing import within
 
 _USUAL = Resources(vcpu=2, memory_mib=2048, disk_mib=16384)
@@ -89,14 +88,14 @@ class Runs:
         return await self._grants.of(await self._db.read(lambda db: self._sandbox(db, build, nothing, True)))
 
     async def last_denial(self, shop: Workshop) -> str:
-        return await self._events.last_denial(shop.org_id, shop.logged_as)
+        return await self._events.last_denial(shop.org_id, shop.logged_as, shop.worker_id)
 
     async def _finish(self, operation: Operation) -> None:
         self._controller.kick(operation.sandbox_id)
         await self._waits.finish(operation)
 
-    async def discard(self, build_id: str | None) -> None:
-        """The sandboxes of one build, or of all."""
+    async def discard(self, build_id: str) -> None:
+        """Its sandboxes."""
 
         def record(db: Connection) -> list[Operation]:
             return [
@@ -132,10 +131,10 @@ class Runs:
         except TimeoutError:
             ending = Exit(ExitStatus.TIMED_OUT, 124, times.now())
         if ending.code:
-            denial = await self._events.last_denial(sandbox.org_id, sandbox.id)
+            denial = await self._events.last_denial(sandbox.org_id, sandbox.id, sandbox.worker_id)
             raise unmet(_complaint(ending) + denial, "step_failed")
         await self._agents.call(sandbox, "end_all", Agreed, grace=0)
-        return await shop.make(Export(shop.holder.name, sandbox.id, sandbox.generation))
+        return await shop.export(sandbox)
 
     async def try_apps(self, build: Build, image: Image) -> None:
         """Raises unless those that are required come up. After a failure, `discard` the sandbox."""

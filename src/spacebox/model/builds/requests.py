@@ -93,6 +93,10 @@ class Request:
     def check_settings(self, largest: Size) -> None:
         self.declarations.check(largest)
         self.resources.check(largest)
+        if self.policy and self.policy.ask:
+            raise invalid(
+                "a build cannot wait for an approval; leave ask out of its policy", "network_policy"
+            )
         limits.check_range(len(self.tags), 1, limits.TAGS, "the number of tags")
         for tag in self.tags:
             check_tag(tag)

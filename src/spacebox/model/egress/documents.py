@@ -3,18 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from spacebox.model import ids, limits
+from spacebox.model import ids, limits, times
 from spacebox.model.egress import addresses
 from spacebox.model.egress.credentials import is_plain_path
 from spacebox.model.egress.policy import (
+    Ask,
     CredentialRule,
+    Decision,
     Destination,
     HeaderBinding,
     Kind,
     Policy,
     Scheme,
+    Subject,
+    host_name,
     is_domain,
 )
 from spacebox.model.errors import SpaceError, excerpt, invalid
@@ -29,6 +34,7 @@ _RESERVED_HEADERS = {
     *("http2-settings", "proxy-authenticate", "proxy-authorization", "proxy-connection", "space-credential"),
     *("accept-encoding", "range", "if-range", "expect"),
 }
+INNER_KEYS = ("allow", "deny", "ask", "ask_timeout")
 POLICY_KEYS = (
     *("version", "egress", "allow_packages"),
     *("tls_interception", "tls_interception_exemptions", "network_credential_rules"),
@@ -45,7 +51,10 @@ def read_object(value: object, field: str, keys: Collection[str] | None, *requir
         raise _wrong(field, "must be an object")
     for key in value:
         if keys is not None and key not in keys:
-            raise _wrong(field, f"has the unknown key {excerpt(key)}; it takes {', '.join(keys)}")
+            nearest = "".join(
+                f". Did you mean {each}?" for each in get_close_matches(str(key)[:64].lower(), keys, 1)
+            )
+            raise _wrong(field, f"has the unknown key {excerpt(key)}; it takes {', '.join(keys)}{nearest}")
     for key in required:
         if value.get(key) is None:
             raise _wrong(f"{field}.{key}", "is required")
@@ -186,6 +195,35 @@ def _method(value: object, field: str) -> str:
     return method
 
 
+def read_ask(value: object, field: str) -> Ask:
+    destination = read_destination(value, field, ("ports", "protocol", "methods", "path"))
+    entry = read_object(value, field, None)
+    methods = read_list(entry.get("methods", []), f"{field}.methods", _method, limits.RULE_METHODS)
+    if "methods" in entry and not methods:
+        raise _wrong(f"{field}.methods", "is empty; leave it out to mean every method")
+    path = read_text(entry["path"], f"{field}.path") if "path" in entry else None
+    if path is not None and not is_plain_path(re.sub(r"^\*", "/x", path)):
+        problem = "must start with / or * and be ASCII, with no space, \\, ?, #, %, //, . or .. in it"
+        raise _wrong(f"{field}.path", problem)
+    return Ask(destination, tuple(dict.fromkeys(methods)), path)
+
+
+def _decision(value: object, field: str) -> Decision:
+    required = ("host", "port", "decision")
+    entry = read_object(value, field, (*required, "method", "path"), *required)
+    if ("method" in entry) != ("path" in entry):
+        raise _wrong(field, "must have both method and path, or neither")
+    host = read_text(entry["host"], f"{field}.host").strip()
+    request = (read_text(entry[key], f"{field}.{key}") for key in ("method", "path") if key in entry)
+    subject = Subject(host_name(host) or host, _port(entry["port"], f"{field}.port"), *request)
+    return Decision(subject, _choice(entry["decision"], f"{field}.decision", "allow", "deny") == "allow")
+
+
+def _ask_seconds(egress: Json, field: str) -> int:
+    text = read_text(egress.get("ask_timeout", f"{limits.ASK_SECONDS}s"), field)
+    return times.whole_seconds(text, field, limits.MOST_ASK_SECONDS)
+
+
 def _rule(value: object, field: str) -> CredentialRule:
     required = ("rule_id", "destination", "credential_header_bindings")
     entry = read_object(value, field, (*required, "supported_http_methods"), *required)
@@ -214,9 +252,9 @@ def read_policy(value: object, field: str = "network_policy") -> Policy:
     top = read_object(value, field, None, "egress")
     _choice(top.get("version", "v1"), f"{field}.version", "v1")
     at = f"{field}.egress"
-    keys = ("default_action", "allow", "deny", "allow_packages")
+    keys = ("default_action", "allow", "deny", "allow_packages", "ask", "ask_timeout", "decided")
     egress = read_object(top["egress"], at, keys, "default_action")
-    for key in ("allow", "deny"):
+    for key in INNER_KEYS:
         if key in top:  # a deny that was ignored would let out what its writer believes is held in
             raise _wrong(f"{field}.{key}", "belongs inside egress")
     packages = read_switch(top.get("allow_packages", False), f"{field}.allow_packages")
@@ -233,7 +271,12 @@ def read_policy(value: object, field: str = "network_policy") -> Policy:
         interception == "on",
         read_list(top.get(exemptions, []), f"{field}.{exemptions}", read_exemption),
         read_list(top.get(rules, []), f"{field}.{rules}", _rule, limits.CREDENTIAL_RULES),
+        ask=read_list(egress.get("ask", []), f"{at}.ask", read_ask),
+        ask_seconds=_ask_seconds(egress, f"{at}.ask_timeout"),
+        decided=read_list(egress.get("decided", []), f"{at}.decided", _decision),
     )
+    if any(each.per_request for each in policy.ask) and not policy.intercept:
+        raise _wrong(f"{at}.ask", 'needs "tls_interception": "on" for an entry with methods or a path')
     if policy.credential_rules and not policy.intercept:
         raise _wrong(f"{field}.{rules}", 'need "tls_interception": "on"')
     forms = {
@@ -287,11 +330,22 @@ def _show_rule(rule: CredentialRule) -> Json:
 
 
 def show_policy(policy: Policy) -> Json:
-    egress = {
+    egress: Json = {
         "default_action": "allow" if policy.allow_by_default else "deny",
         "allow": list(map(show_destination, policy.allow)),
         "deny": list(map(show_destination, policy.deny)),
     }
+    egress |= _present(
+        ask=[
+            show_destination(each.destination) | _present(methods=[*each.methods], path=each.path)
+            for each in policy.ask
+        ],
+        ask_timeout=policy.ask_seconds != limits.ASK_SECONDS and f"{policy.ask_seconds}s",
+        decided=[
+            _present(**vars(each.subject), decision="allow" if each.allows else "deny")
+            for each in policy.decided
+        ],
+    )
     return _present(
         version="v1",
         egress=egress | _present(allow_packages=policy.allow_packages),

@@ -11,7 +11,14 @@ class Reason(StrEnum):
     ALLOWED_ANSWER = "allowed_answer"
     PACKAGE_INDEX = "package_index"
     DEFAULT_ALLOW = "default_allow"
+    ASKED_NAME = "asked_name"
+    ASKED_PER_REQUEST = "asked_per_request"
+    APPROVED = "approved"
 
+    NEEDS_APPROVAL = "needs_approval"
+    APPROVAL_DENIED = "approval_denied"
+    APPROVAL_EXPIRED = "approval_expired"
+    TOO_MANY_APPROVALS = "too_many_approvals"
     PLATFORM_GUARDRAIL = "platform_guardrail"
     EXPLICIT_DENY = "explicit_deny"
     PRIVATE_ADDRESS = "private_address"
@@ -44,8 +51,15 @@ _ALLOWING = {
     Reason.ALLOWED_ANSWER: "the policy allows any TCP to a name that has this address",
     Reason.PACKAGE_INDEX: "this is one of the host's package indexes",
     Reason.DEFAULT_ALLOW: "the policy allows whatever it does not deny",
+    Reason.ASKED_NAME: "the name may be looked up, since the policy asks before it is reached",
+    Reason.ASKED_PER_REQUEST: "the policy asks about some requests to this host, and allows no other",
+    Reason.APPROVED: "a person has allowed this",
 }
 _DENYING = {
+    Reason.NEEDS_APPROVAL: "the policy asks a person first",
+    Reason.APPROVAL_DENIED: "a person has denied this",
+    Reason.APPROVAL_EXPIRED: "the policy asks a person first, and nobody answered in time",
+    Reason.TOO_MANY_APPROVALS: "the sandbox is waiting for as many approvals as it may",
     Reason.PLATFORM_GUARDRAIL: "loopback, link-local, metadata and host addresses are closed to all",
     Reason.EXPLICIT_DENY: "the policy denies this",
     Reason.PRIVATE_ADDRESS: "the address is private, and only the operator can open it",

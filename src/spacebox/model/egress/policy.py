@@ -1,9 +1,11 @@
 """A network policy, in its normal form."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from spacebox.model import limits
 from spacebox.model.egress import addresses
 from spacebox.model.egress.addresses import Address
 
@@ -63,6 +65,43 @@ class Destination:
         return not self.is_name and addresses.plain(address) in addresses.network(self.value)
 
 
+def ranges(texts: Iterable[str] | None) -> tuple[Destination, ...]:
+    return tuple(Destination(Kind.CIDR, text) for text in texts or ())
+
+
+@dataclass(frozen=True)
+class Ask:
+    destination: Destination
+    methods: tuple[str, ...] = ()
+    """Empty for all."""
+    path: str | None = None
+    """In it, * stands for anything."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (str(self.destination), ",".join(self.methods), self.path)))
+
+    @property
+    def per_request(self) -> bool:
+        return bool(self.methods or self.path)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a person is asked about: a connection, or with a method and a path, a request."""
+
+    host: str
+    """A name that the gateway has resolved to the flow's address, or else that address."""
+    port: int
+    method: str | None = None
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    subject: Subject
+    allows: bool
+
+
 class Scheme(StrEnum):
     BEARER = "bearer"
     BASIC = "basic"
@@ -107,7 +146,11 @@ class Policy:
     exemptions: tuple[Destination, ...] = ()
     credential_rules: tuple[CredentialRule, ...] = ()
     intercepts_all: bool = True
-    """Else only the hosts of its credential rules."""
+    """Else only the hosts of its credential rules, and those that it asks about by request."""
+    ask: tuple[Ask, ...] = ()
+    ask_seconds: int = limits.ASK_SECONDS
+    decided: tuple[Decision, ...] = ()
+    """For good. They answer in a person's place."""
 
     @property
     def bindings(self) -> list[HeaderBinding]:

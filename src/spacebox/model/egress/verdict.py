@@ -8,7 +8,7 @@ from spacebox.model.egress import addresses
 from spacebox.model.egress.addresses import Address
 from spacebox.model.egress.credentials import rules_at
 from spacebox.model.egress.events import Reason
-from spacebox.model.egress.policy import Destination, Policy
+from spacebox.model.egress.policy import Ask, Destination, Policy
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,17 @@ def judge(rules: Rules, flow: Flow) -> Verdict:
     return Verdict(Reason.DEFAULT_DENY)
 
 
+def asks_at(policy: Policy, flow: Flow, *, allowed: bool) -> list[Ask]:
+    """What is `allowed` otherwise is caught as by a deny; all else needs the proof that an allow does."""
+
+    def covers(entry: Destination) -> bool:
+        by_answer = not flow.proved if allowed else entry.any_tcp
+        names = [flow.name if allowed else flow.proved, *(flow.answers if by_answer else ())]
+        return bool(_by_address([entry], flow) or _by_name([entry], names, flow.port))
+
+    return [each for each in policy.ask if covers(each.destination)]
+
+
 def judge_name(rules: Rules, name: str) -> Verdict:
     """Whether it may be looked up, which it may if some port of it could be reached."""
     policy = rules.policy
@@ -109,6 +120,7 @@ def judge_name(rules: Rules, name: str) -> Verdict:
         (Reason.EXPLICIT_DENY, [each for each in policy.deny if not each.ports]),
         (Reason.ALLOWED_NAME, policy.allow),
         (Reason.PACKAGE_INDEX, rules.packages),
+        (Reason.ASKED_NAME, [each.destination for each in policy.ask]),
     ):
         if entry := next((each for each in entries if each.has_name(name)), None):
             return Verdict(reason, str(entry))
@@ -134,6 +146,15 @@ def judge_answer(rules: Rules, name: str, address: Address, *, own: bool) -> Ver
     return None if verdict.allowed else verdict
 
 
+def judge_post(rules: Rules, flow: Flow, trusted: Iterable[Destination]) -> Verdict:
+    """Of a webhook. The operator may have `trusted` an address of the host's, but no other closed one."""
+    address = flow.address and addresses.plain(flow.address)
+    openable = address and (address.is_loopback or not addresses.forbidden_range(address))
+    if openable and (entry := _by_address(trusted, flow)):
+        return Verdict(Reason.ALLOWED_ADDRESS, str(entry))
+    return judge(rules, flow)
+
+
 class Spoken(StrEnum):
     """What a connection's first bytes are."""
 
@@ -154,10 +175,15 @@ def handling(rules: Rules, flow: Flow, spoken: Spoken) -> Handling:
     if spoken is Spoken.TLS and rules.policy.intercept:
         exemptions = rules.policy.exemptions
         exempt = _by_address(exemptions, flow) or _by_name(exemptions, [flow.proved], flow.port)
-        wanted = rules.policy.intercepts_all or rules_at(rules.policy, flow.name or "", flow.port)
+        wanted = (
+            rules.policy.intercepts_all
+            or rules_at(rules.policy, flow.name or "", flow.port)
+            or any(each.per_request for each in asks_at(rules.policy, flow, allowed=True))
+        )
         return Handling.RELAY if exempt or not wanted else Handling.INTERCEPT
     if spoken is Spoken.HTTP and (
         any(each.is_name and each.has_port(flow.port) for each in rules.policy.deny)
+        or any(each.destination.has_port(flow.port) for each in rules.policy.ask)
         or not judge(rules, replace(flow, name=None)).allowed
     ):
         return Handling.INSPECT

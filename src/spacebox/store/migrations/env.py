@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from spacebox.store.schema import metadata
+from spacebox.store.oversight_schema import metadata
 
 context.configure(
     connection=context.config.attributes["connection"], target_metadata=metadata, render_as_batch=True

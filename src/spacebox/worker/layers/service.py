@@ -27,10 +27,10 @@ from spacebox.worker.runtimes.firecracker.drives import Drives
 
 
 class LayerService:
-    def __init__(self, task: Task, custody: Custody) -> None:
+    def __init__(self, task: Task, custody: Custody, store: Store) -> None:
         self._settings = task.settings
         self._custody = custody
-        self._store = Store(task.settings)
+        self._store = store
         self._outside = Outside(task, self._store, custody.egress, custody.instances.capacity)
 
     async def perform(self, call: wire.Call, channel: Channel) -> object:
@@ -109,7 +109,7 @@ class LayerService:
 
     async def keep(self, call: wire.Keep) -> None:
         await self._custody.pools.keep_only(set(call.images))
-        self._store.release(call.era, call.done)
+        self._store.release(call.eras, call.done)
         home, in_use = Home(self._settings.home), self._custody.digests_in_use()
         with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
             if held and in_use is not None:

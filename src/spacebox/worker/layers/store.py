@@ -5,8 +5,9 @@ import json
 import secrets
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 from spacebox.host import files
@@ -31,6 +32,7 @@ class Store:
         self._settings = settings
         self._home = Home(settings.home)
         self._held: dict[str, set[str]] = {}
+        self._read: Counter[str] = Counter()
         self._busy: set[Path] = set()
         files.make_folder(self._home.unfinished)
 
@@ -53,28 +55,41 @@ class Store:
             finally:
                 self._busy.remove(folder)
 
-    async def unpack(self, holder: str, source: children.Stream = subprocess.DEVNULL, **job: object) -> Layer:
+    async def unpack_into(self, scratch: Path, source: children.Stream, **job: object) -> Layer:
         settings = self._settings
         job |= {"most_bytes": settings.max_layer_mib * MIB, "spared_bytes": settings.min_free_disk_mib * MIB}
+        files.make_folder(partial := scratch / "layer", 0o755)
+        try:
+            answer = await children.run(
+                unpack.__name__, job | {"target": partial}, limits.FETCH_SECONDS, source
+            )
+        except children.Refused as error:
+            if str(error).startswith(unpack.SHORT_OF_DISK):
+                raise SpaceError(Code.CAPACITY_UNAVAILABLE, str(error)) from None
+            raise
+        return Layer(**json.loads(answer))
+
+    async def publish(self, scratch: Path, final: Path) -> None:
+        if not final.is_dir():
+            await asyncio.to_thread(linux.sync_filesystem, scratch)
+        if not final.is_dir():
+            (scratch / "layer").rename(final)
+        await asyncio.to_thread(files.sync, final.parent)
+
+    async def unpack(self, holder: str, source: children.Stream = subprocess.DEVNULL, **job: object) -> Layer:
         async with self.scratch() as scratch:
-            files.make_folder(partial := scratch / "layer", 0o755)
-            try:
-                answer = await children.run(
-                    unpack.__name__, job | {"target": partial}, limits.FETCH_SECONDS, source
-                )
-            except children.Refused as error:
-                if str(error).startswith(unpack.SHORT_OF_DISK):
-                    raise SpaceError(Code.CAPACITY_UNAVAILABLE, str(error)) from None
-                raise
-            layer = Layer(**json.loads(answer))
+            layer = await self.unpack_into(scratch, source, **job)
             self._held.setdefault(holder, set()).add(layer.digest)
-            final = folder_of(self._home.layers, layer.digest)
-            if not final.is_dir():
-                await asyncio.to_thread(linux.sync_filesystem, partial)
-            if not final.is_dir():
-                partial.rename(final)
-            await asyncio.to_thread(files.sync, self._home.layers)
+            await self.publish(scratch, folder_of(self._home.layers, layer.digest))
             return layer
+
+    @contextmanager
+    def holding(self, digest: str) -> Iterator[None]:
+        self._read[digest] += 1
+        try:
+            yield
+        finally:
+            self._read -= Counter([digest])
 
     async def unpack_from(self, holder: str, produce: Callable[[socket.socket], Awaitable[object]]) -> Layer:
         """`produce` writes a tar. Whichever side fails first gives the cause."""
@@ -94,17 +109,23 @@ class Store:
                 producing.cancel()
                 await asyncio.gather(unpacking, producing, return_exceptions=True)
 
-    def release(self, era: str, done: Collection[str]) -> None:
-        self._held = {name: held for name, held in self._held.items() if name.startswith(era)}
+    def release(self, eras: tuple[str, ...], done: Collection[str]) -> None:
+        self._held = {name: held for name, held in self._held.items() if name.startswith(eras)}
         for name in done:
             self._held.pop(name, None)
 
+    def _set_aside(self, digests: set[str]) -> None:
+        for digest in digests.difference(self._read, *self._held.values()):
+            with suppress(FileNotFoundError):
+                folder = self._home.layers / digest.removeprefix("sha256:")
+                folder.rename(self._home.unfinished / secrets.token_hex(8))
+
     def keep_only(self, needed: set[str]) -> None:
         """It does not wait, so no layer can be taken up again and then go. `sweep` frees the disk."""
-        needed = needed.union(*self._held.values())
-        for folder in list(self._home.layers.iterdir()):
-            if f"sha256:{folder.name}" not in needed:
-                folder.rename(self._home.unfinished / secrets.token_hex(8))
+        self._set_aside({f"sha256:{folder.name}" for folder in self._home.layers.iterdir()} - needed)
+
+    def drop(self, digest: str) -> None:
+        self._set_aside({digest})
 
     async def sweep(self) -> None:
         if litter := set(self._home.unfinished.iterdir()) - self._busy:

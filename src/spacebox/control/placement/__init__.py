@@ -1,0 +1,1 @@
+"""Chooses the worker on which a sandbox starts."""

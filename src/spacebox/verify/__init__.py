@@ -1,0 +1,1 @@
+"""`spacebox verify`: tries each promise on a live installation."""
