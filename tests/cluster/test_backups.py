@@ -6,9 +6,8 @@ import zipfile
 import pytest
 from harness import builds
 from harness.api import Box, key
-from harness.egress import add_secret
-
-from spacebox.control.keys import Sealer
+from harness.egress import add_secret, curl, intercepting, rule
+from harness.waiting import until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
@@ -18,7 +17,6 @@ DATA = [{"volume": "data", "permissions": "read_write"}]
 def furnish(api):
     made = builds.build(api, "FROM seed\nCOPY a /a", {"a": "built"}).reference
     api.post("/v1/volumes", json={"name": "data", "size_mib": 32}, headers=key()).raise_for_status()
-    add_secret(api, "the secret")
     box, writer = api.create(template=made, metadata={"job": "etl"}), api.create(volume_mounts=DATA)
     writer.sh("echo written | sudo tee /volumes/data/note")
     sleeper, snapshot = box.start(["sleep", "1000"]), box.checkpoint(keep=True)
@@ -39,17 +37,19 @@ def check(api, made, box, writer, sleeper, snapshot):
 
 
 @pytest.mark.timeout(400)
-def test_an_installation_moves_from_one_host_to_a_fleet_and_back(new_server, new_fleet, tmp_path):
+def test_an_installation_moves_from_one_host_to_a_fleet_and_back(new_server, new_fleet, world, tmp_path):
     server = new_server().start()
     furnished, token = furnish(server.api), server.home.tenant_key.read_text().strip()
+    secret = add_secret(server.api, "hush")
     assert "2 sandboxes are not at rest" in server.cli("backup", first := tmp_path / "first.zip").stderr
     assert not list(tmp_path.iterdir())
+    assert server.cli("rotate", "secrets", "ca").returncode == 0
     assert server.cli("down").returncode == 0
     assert (result := server.cli("backup", first)).returncode == 0, result.stderr
     assert first.stat().st_mode & 0o777 == 0o600
     server.start()
 
-    fleet = new_fleet(master_key=(master_key := server.home.master_key.read_bytes()).hex())
+    fleet = new_fleet(master_key=server.home.master_key.read_bytes().hex())
     control = fleet.new_control()
     assert (result := control.cli("restore", first)).returncode == 0, result.stderr
     assert "needs an empty one" in fleet.new_control().cli("restore", first).stderr
@@ -57,8 +57,9 @@ def test_an_installation_moves_from_one_host_to_a_fleet_and_back(new_server, new
     fleet.add_worker("one")
     with fleet.add_control().client(token) as api:
         check(api, *furnished)
-    ((org_id, name, sealed),) = fleet.query("SELECT org_id, id, sealed FROM credential_references")
-    assert Sealer(master_key).open(org_id, name, sealed) == "the secret"
+    before = fleet.query("SELECT sealed FROM credential_references")
+    assert (result := control.cli("rotate", "secrets")).returncode == 0, result.stderr
+    until(lambda: fleet.query("SELECT sealed FROM credential_references") != before)
 
     running = fleet.api.create()
     running.checkpoint()
@@ -67,13 +68,15 @@ def test_an_installation_moves_from_one_host_to_a_fleet_and_back(new_server, new
     assert (result := control.cli("backup", "--live", second := tmp_path / "second.zip")).returncode == 0, (
         result.stderr
     )
-    again = new_server()
+    again = new_server(**world.settings)
     assert (result := again.cli("restore", second)).returncode == 0, result.stderr
     check(again.start().api, *furnished)
     running = Box(again.api, running.id)
     assert running.read()["failure"]["reason"] == "not_backed_up"
     running.act("recover")
-    assert running.sh("echo back") == "back"
+    running.set_policy(intercepting("origin.test", rules=[rule(secret, "origin.test")]))
+    curl(running, "https://origin.test/")
+    assert world.requests[-1].headers["authorization"] == "hush"
 
 
 def test_what_is_no_backup_or_a_newer_one_changes_nothing(new_server, tmp_path):

@@ -146,3 +146,20 @@ def test_a_workers_copies_of_what_is_stored_stay_within_its_budget(fleet):
 def test_a_replica_with_another_key_or_no_blob_store_says_so(fleet):
     assert "master key is not this database's" in refusal(fleet.new_control(master_key="0" * 64))
     assert "set SPACE_BLOB_URL" in refusal(fleet.new_control(blob_url=None))
+
+
+def test_a_worker_stays_out_of_a_database_that_does_not_know_it_and_keeps_its_sandboxes(fleet, new_fleet):
+    box, worker = fleet.api.create(), fleet.workers["one"]
+    (other := new_fleet(master_key=fleet.settings["master_key"])).add_control()
+    worker.stop()
+    usual = dict(worker.settings)
+    worker.settings |= {"control_url": other.controls[0].api_url, "join_token": other.token()}
+    try:
+        worker.start()
+        until(lambda: "this worker is not in the fleet" in worker.log.read_text())
+    finally:
+        worker.stop()
+        worker.settings = usual
+        worker.start()
+    assert other.operator.get(WORKERS).json() == []
+    until(lambda: not box.read()["unreachable"] and box.run("true").code == 0)

@@ -223,7 +223,12 @@ def test_the_operator_runs_the_installation_and_a_member_sees_their_part(console
     with server.client(console.get_by_role("dialog").locator("pre").inner_text()) as keyed:
         press(console, "Done")
         assert keyed.get("/v1/sandboxes").status_code == 200
-        press(row(console, "second"), "Revoke")
+        press(row(console, "second"), "Rotate")
+        answer(console, "Rotate")
+        press(console, "Done")
+        expect(row(console, "rotated")).to_contain_text("in 23 h")
+        assert keyed.get("/v1/sandboxes").status_code == 200
+        press(row(console, "rotated"), "Revoke")
         answer(console, "Revoke")
         assert keyed.get("/v1/sandboxes").status_code == 401
     console.get_by_role("link", name="Audit log").click()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from spacebox.api.e2b import bodies, networks
 from spacebox.api.e2b.processes import whole_characters
 from spacebox.host.settings import Settings
-from spacebox.model.egress.policy import Destination, Kind, Policy
+from spacebox.model.egress.policy import Ask, Destination, Kind, Policy
 from spacebox.model.egress.verdict import Flow, Rules, judge
 from spacebox.model.errors import SpaceError
 
@@ -100,3 +100,11 @@ def test_gzip_is_unpacked_in_bounded_pieces_and_must_be_whole(size):
     assert (sum(found), max(found) <= 2**18) == (2**21, True)
     with pytest.raises(SpaceError, match="cut off"):
         asyncio.run(sizes(data[:-1]))
+
+
+def test_denying_all_keeps_the_templates_own_denies_and_asks():
+    denied, asked = Destination(Kind.CIDR, "203.0.113.1/32"), Ask(Destination(Kind.DOMAIN, "origin.test"))
+    outward = networks.Outward(denyOut=["0.0.0.0/0"], allowOut=["203.0.113.0/24"])
+    policy = networks.reach(outward, True, own := Policy(deny=(denied,), ask=(asked,)))
+    assert ([allows(policy, f"203.0.113.{each}") for each in (1, 2)], policy.ask) == ([False, True], own.ask)
+    assert networks.reach(networks.Outward(), False, own).ask == ()

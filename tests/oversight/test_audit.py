@@ -21,6 +21,7 @@ def test_a_sandboxs_life_is_on_record_after_its_end(server, api):
     with server.client(token["token"]) as scoped:
         scoped.post(f"{box.path}/commands", json={"command": ["echo", token["token"]]}, headers=key())
         scoped.post(f"{box.path}/ports/80/links")
+        scoped.get("/v1/sandboxes")
     box.set_policy(policy("origin.test"))
     until(lambda: box.state == "suspended")
     box.act("delete")
@@ -30,6 +31,7 @@ def test_a_sandboxs_life_is_on_record_after_its_end(server, api):
         ("createScopedToken", "key", None),
         ("createCommand", "token", None),
         ("createPreviewLink", "token", 403),
+        ("useTokenElsewhere", "token", 403),
         ("updateSandbox", "key", None),
         ("suspendSandbox", "system", None),
         ("deleteSandbox", "key", None),
@@ -39,9 +41,9 @@ def test_a_sandboxs_life_is_on_record_after_its_end(server, api):
         '["echo", "[hidden]"]',
         token["id"],
     )
-    assert "origin.test" in found[4]["details"]["network_policy"]
+    assert "origin.test" in found[5]["details"]["network_policy"]
     assert "from-a-variable" not in json.dumps(found)
-    assert server.cli("audit", "--sandbox", box.id).stdout.count("root@local") == 6
+    assert server.cli("audit", "--sandbox", box.id).stdout.count("root@local") == 7
 
 
 def test_logins_keys_and_secrets_are_on_record_without_what_they_hide(server, api):
@@ -50,6 +52,7 @@ def test_logins_keys_and_secrets_are_on_record_without_what_they_hide(server, ap
     def log_in(email, password):
         return httpx.post(f"{server.api_url}/auth/v1/sessions", json={"email": email, "password": password})
 
+    httpx.post(f"{server.api_url}/auth/v1/sessions", json={"name": "a-visitors-text"})
     log_in("a-password-typed-here", "x")
     log_in("root@local", "a-wrong-password")
     login = log_in("root@local", PASSWORD).json()
@@ -62,7 +65,7 @@ def test_logins_keys_and_secrets_are_on_record_without_what_they_hide(server, ap
         person.delete(path)
         person.delete(path)  # which changes nothing
         person.delete("/auth/v1/session")
-    found = entries(server.operator, since=since)
+    found = [each for each in entries(server.operator, since=since) if each["status"] != 400]
     assert [(each["action"], each["actor"]["email"], each["status"]) for each in found] == [
         ("logIn", None, 401),
         ("logIn", "root@local", 401),
@@ -73,7 +76,15 @@ def test_logins_keys_and_secrets_are_on_record_without_what_they_hide(server, ap
     assert found[4]["details"].items() >= {"name": "ci", "api_key_id": made["api_key"]["id"]}.items()
     exported = server.cli("audit", "--operator", "--export").stdout
     assert list(map(json.loads, exported.splitlines()))[-len(found) :] == found
-    hidden = ("a-password", "a-wrong-password", PASSWORD, "-value", made["secret"], login["token"])
+    hidden = (
+        "a-visitors",
+        "a-password",
+        "a-wrong-password",
+        PASSWORD,
+        "-value",
+        made["secret"],
+        login["token"],
+    )
     assert [each for each in hidden if each in exported + server.log.read_text()] == []
 
 

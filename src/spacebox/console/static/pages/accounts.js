@@ -22,6 +22,8 @@ import {
 const ORGS = "/admin/api/v1/orgs";
 const ROLES = { member: "Member", organization_admin: "Admin" };
 const SURFACES = { native: "spacebox's API", ecw: "E2B's API" };
+const LIFETIMES = { "": "Never", "24h": "In a day", "720h": "In 30 days", "8760h": "In a year" };
+const OVERLAPS = { "1h": "An hour", "24h": "A day", "168h": "A week", "0s": "Not at all" };
 const QUOTAS = {
   sandboxes: "Sandboxes",
   memory_mib: "Memory, MiB",
@@ -96,28 +98,36 @@ export function keys(signal) {
     const fields = [
       field("Name", "name", { required: true }),
       field("Acts as", "user_id", { choices, value: session.user.id, required: true }),
+      field("Expires", "expires_in", { choices: LIFETIMES }),
       ...Object.entries(SURFACES).map(([name, text]) => check(text, name, true)),
     ];
-    ask("Create a key", fields, "Create", async ({ name, user_id, ...chosen }) => {
-      const { secret } = await call("POST", `${path}/api-keys`, {
-        name,
-        user_id,
-        allowed_surfaces: Object.keys(chosen),
-      });
-      reveal("The new key", "Copy it now. It cannot be shown again.", secret);
+    ask("Create a key", fields, "Create", async ({ name, user_id, expires_in, ...chosen }) => {
+      const body = { name, user_id, expires_in: expires_in || null, allowed_surfaces: Object.keys(chosen) };
+      showNew(await call("POST", `${path}/api-keys`, body));
     });
   }
+  const showNew = ({ secret }) => reveal("The new key", "Copy it now. It cannot be shown again.", secret);
+  const rotate = (path, key) =>
+    ask(
+      `Rotate ${key.name}`,
+      [field("The old key stays good for", "overlap", { choices: OVERLAPS, value: "24h" })],
+      "Rotate",
+      async (values) => showNew(await call("POST", `${path}/${key.id}:rotate`, values)),
+    );
   const render = (found, path) => {
     const columns = {
-      Name: (each) => h("strong", each.name),
+      Name: (each) => [h("strong", each.name), " ", each.successor_id && badge("rotated")],
       "Acts as": (each) => each.created_by_email,
       Opens: (each) => each.allowed_surfaces.map((name) => SURFACES[name]).join(", "),
       "Last used": (each) => ago(each.last_used_at),
       Created: (each) => ago(each.created_at),
-      "": (each) =>
+      Expires: (each) => ago(each.expires_at),
+      "": (each) => [
+        !each.successor_id && button("Rotate", () => rotate(path, each)),
         confirming("Revoke", `Revoke ${each.name}?`, "Whatever uses it stops working at once.", () =>
           call("DELETE", `${path}/${each.id}`),
         ),
+      ],
     };
     return table(found, columns, empty("No keys", "A program needs one to call the API."));
   };
