@@ -64,7 +64,7 @@ def test_a_keys_secret_is_shown_once_and_its_revocation_takes_effect_at_once(ten
     assert re.fullmatch("[0-9a-f]{64}", secret)
     assert set(made) == {
         *("id", "org_id", "name", "created_by", "created_by_email", "allowed_surfaces"),
-        *("last_used_at", "revoked_at", "created_at", "updated_at"),
+        *("last_used_at", "revoked_at", "created_at", "updated_at", "expires_at", "successor_id"),
     }
     assert (made["created_by"], made["created_by_email"]) == (tenant.admin["id"], tenant.admin["email"])
     keys = f"{tenant.path}/api-keys"

@@ -6,6 +6,8 @@ import pytest
 from harness.api import key
 from harness.contract import failed_box, is_id, post_sandbox, refused, unknown
 
+from spacebox.model import limits
+
 JSON = {"Content-Type": "application/json"}
 BODY_LIMIT = 2 * 1024 * 1024
 
@@ -168,3 +170,10 @@ def test_what_space_has_and_spacebox_lacks_is_refused(api):
             refused(api.request(method, f"{path}/{tail}", headers=key()), 404, "not_found")
     for other in ("/llms.txt", "/openapi-full.json"):
         refused(api.get(other), 404, "not_found")
+
+
+def test_json_may_be_nested_as_deep_as_the_docs_say(api):
+    def refusal(depth):
+        return post_raw(api, "[" * depth + "]" * depth).text
+
+    assert ["recursion limit" in refusal(limits.JSON_DEPTH + more) for more in (0, 1)] == [False, True]

@@ -63,6 +63,7 @@ def test_no_path_query_or_header_gives_a_500(server, box):
     real |= {"operation_id": box.attempt("wake")["id"], "org_id": org, "name": "seed"}
     real |= {"user_id": org, "api_key_id": org, "reference_id": org, "token_id": org, "context_id": org}
     real |= {"snapshot_id": "snap_" + box.id[4:], "port": 8000, "volume": "none"}
+    real |= {"webhook_id": org, "approval_id": org}
     real |= {"release": "latest", "tag": "none", "build_id": "bld_" + box.id[4:], "registry": "images.test"}
     for template, methods in box.api.get("/openapi.json").json()["paths"].items():
         template = template if methods.pop("servers", None) else "/v1" + template

@@ -3,6 +3,8 @@
 import base64
 import json
 import re
+import signal
+import subprocess
 from contextlib import asynccontextmanager
 
 import httpx
@@ -149,6 +151,31 @@ async def test_on_stdio_the_options_are_the_terms_and_the_sandboxes_end_with_it(
         await say(client, "fork")
         assert [each["resources"]["memory_mib"] for each in listed(api)] == [192, 192]
     until(lambda: not listed(api))
+
+
+async def test_a_kept_workspace_loses_the_network_that_the_operator_has_taken_away(server):
+    async with over_stdio(server, "--workspace=work", "--allow=other.test") as client:
+        await say(client, "run_command", command="curl -sSf http://other.test/ > page")
+    async with over_stdio(server, "--workspace=work") as client:
+        said = await say(client, "run_command", fails=True, command="ls; curl -sSf http://other.test/")
+    assert said.startswith("page") and "access to other.test was denied" in said
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_ends_the_sandboxes_on_a_remote_server_too(server, api, tmp_path, number):
+    remote = {"SPACE_HOME": str(tmp_path), "SPACE_API_URL": server.api_url}
+    remote["SPACE_API_TOKEN"] = server.home.tenant_key.read_text().strip()
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "", "version": ""}}
+    call = {"name": "run_command", "arguments": {"command": "true"}}
+    options = {"env": server.environment | remote, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*SPACEBOX, "mcp"], text=True, **options) as mcp:
+        for place, (method, params) in enumerate((("initialize", hello), ("tools/call", call))):
+            message = {"jsonrpc": "2.0", "id": place, "method": method, "params": params}
+            print(json.dumps(message), file=mcp.stdin, flush=True)
+            assert "result" in json.loads(mcp.stdout.readline())
+        assert len(listed(api)) == 1
+        mcp.send_signal(number)
+        assert (mcp.wait(30), listed(api)) == (-number, [])
 
 
 @pytest.mark.slow

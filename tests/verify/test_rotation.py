@@ -122,3 +122,12 @@ def test_a_tenant_rotates_its_own_keys_once_and_nothing_of_the_operators(server,
     assert made["predecessor_expires_at"] < made["api_key"]["expires_at"]
     replaced = next(each for each in api.get(path).json() if each["successor_id"])
     refused(api.post(f"{path}/{replaced['id']}:rotate", json={}), 409, "conflict")
+
+
+def test_a_tenants_key_that_was_revoked_first_does_not_keep_the_operators_from_rotation(server, api):
+    own = api.get("/admin/api/v1/api-key").json()
+    server.operator.delete(f"/admin/api/v1/orgs/{own['org_id']}/api-keys/{own['id']}").raise_for_status()
+    result = server.cli("rotate", "keys", "--json")
+    server.stop()
+    assert (result.returncode, list(json.loads(result.stdout))) == (0, ["operator.key"])
+    assert "api.key has ended already" in result.stderr

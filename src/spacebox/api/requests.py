@@ -26,8 +26,8 @@ from spacebox.model.pages import Page
 
 T = TypeVar("T")
 
-_BODY_SECONDS = 60
-_MOST_VALUES = 100_000
+_BODY_SECONDS = 60  # Limit on requests: The time to send a JSON body
+_MOST_VALUES = 100_000  # Limit on requests: Commas and brackets in a file write of over 2 MiB
 
 IdempotencyKey = Annotated[
     str,

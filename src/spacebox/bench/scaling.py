@@ -6,7 +6,9 @@ from functools import partial
 
 from spacebox.bench.figures import Row, compare, timed
 from spacebox.bench.ours import Ours
+from spacebox.client import builds
 from spacebox.client.link import new_key
+from spacebox.client.transports import complete
 from spacebox.model.limits import MIB
 
 _FACTOR = 10
@@ -25,12 +27,9 @@ def run(ours: Ours, count: int) -> Row:
 
     def build(size: int) -> None:
         lines = "FROM seed\n" + "".join(f"ENV A=$A{number % 10}\n" for number in range(size))
-        made = client.call(
-            "POST", "/v1/builds", {"template": "scaling", "dockerfile": lines}, headers=new_key()
-        )
-        while (state := client.call("GET", f"/v1/builds/{made['id']}")["state"]) != "succeeded":
-            if state in ("failed", "canceled"):
-                raise OSError(f"the build {made['id']} has {state}")
+        request = {"template": "scaling", "dockerfile": lines}
+        if (made := complete(builds.perform(client.link, request, lambda _: None)))["state"] != "succeeded":
+            raise OSError(f"the build {made['id']} has {made['state']}")
 
     works: dict[str, tuple[int, Callable[[int], object]]] = {
         "entries of a policy": (100, lambda n: box.update(allow=[f"host{each}.test" for each in range(n)])),

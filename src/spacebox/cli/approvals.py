@@ -5,11 +5,11 @@ from collections.abc import Callable
 import click
 
 from spacebox.cli.connection import connect, load_settings
-from spacebox.cli.denials import with_port
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client, Json
 from spacebox.client.sandbox import pick
 from spacebox.host.progress import printable
+from spacebox.model.egress.addresses import with_port
 
 _PATH = "/v1/approvals"
 

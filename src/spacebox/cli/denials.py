@@ -8,6 +8,7 @@ from spacebox.client import egress
 from spacebox.client.api import Client, Json
 from spacebox.host.progress import printable, say
 from spacebox.model.egress import addresses
+from spacebox.model.egress.addresses import with_port
 from spacebox.model.egress.events import Reason
 from spacebox.model.egress.policy import is_domain
 
@@ -15,10 +16,6 @@ _MOST_LINES = 10
 _SECONDS = 5
 _NAMING = (None, 80, 443)
 _INSTALLER = re.compile(r"\b(pip3?|uv|npm|npx|pnpm|yarn|apt)\b")
-
-
-def with_port(host: str, port: int | None) -> str:
-    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def place_of(event: Json) -> str:

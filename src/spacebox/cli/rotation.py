@@ -12,7 +12,7 @@ from spacebox.client.api import Client, Json
 from spacebox.host import files, settings
 from spacebox.host.home import Home
 from spacebox.host.progress import say
-from spacebox.model.errors import unmet
+from spacebox.model.errors import Code, SpaceError, unmet
 
 _ORGS = "/admin/api/v1/orgs"
 _PARTS = {"keys": None, "ca": "authority", "secrets": "secrets"}
@@ -22,8 +22,14 @@ def _rotate_own_keys(client: Client, home: Home, overlap: str) -> dict[str, str]
     """The operator's comes last, since this runs on it. Returns the old ones' ends, by file."""
     path, ends = f"{_ORGS}/{client.call('GET', _ORGS)[0]['id']}/api-keys", {}
     for file in (home.tenant_key, home.operator_key):
-        with Client(client.link.server.api_url, read_key(file)) as holder:
-            own = holder.call("GET", "/admin/api/v1/api-key")
+        try:
+            with Client(client.link.server.api_url, read_key(file)) as holder:
+                own = holder.call("GET", "/admin/api/v1/api-key")
+        except SpaceError as error:
+            if error.code is not Code.UNAUTHORIZED or file == home.operator_key:
+                raise
+            say(f"{file} has ended already. Delete it and restart the server to get a new one")
+            continue
         made = client.call("POST", f"{path}/{own['id']}:rotate", {"overlap": overlap})
         try:
             files.replace(file, f"{made['secret']}\n".encode(), owner=settings.invoking_user(os.environ))

@@ -1,8 +1,9 @@
 """Code that runs in a sandbox's Jupyter kernels."""
 
+import io
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spacebox.client.link import Json, Link
@@ -51,13 +52,11 @@ def _broken() -> SpaceError:
     return SpaceError(Code.UPSTREAM_ERROR, "the sandbox's interpreter broke off, or broke its protocol")
 
 
-def _take(execution: Execution, text: bytes) -> Json:
+def _take(execution: Execution, streams: dict[str, io.StringIO], text: bytes) -> Json:
     try:
         line: Json = json.loads(text)
-        if (kind := line["type"]) == "stdout":
-            execution.stdout += line["text"]
-        elif kind == "stderr":
-            execution.stderr += line["text"]
+        if (kind := line["type"]) in streams:
+            streams[kind].write(line["text"])
         elif kind == "result":
             formats = {name: value for name, value in line.items() if name not in ("type", "is_main_result")}
             execution.results.append(CodeResult(formats, bool(line["is_main_result"])))
@@ -87,20 +86,21 @@ async def run(
         "env_vars": dict(env or {}),
     }
     execution, rest, size, ended = Execution(), [b""], 0, False
+    streams = {"stdout": io.StringIO(), "stderr": io.StringIO()}
     async with link.stream("POST", f"{path}/code", body) as response:
         async for chunk in link.transport.chunks(response):
             if (size := size + len(chunk)) > most_bytes:
                 raise invalid(f"the execution gave more than {most_bytes} bytes")
             *whole, unfinished = chunk.split(b"\n")
             for text in whole:
-                line, rest = _take(execution, b"".join(rest) + text), []
+                line, rest = _take(execution, streams, b"".join(rest) + text), []
                 ended = line["type"] == "end_of_execution"
                 if on_event and line["type"] in ("stdout", "stderr", "result", "error"):
                     on_event(line)
             rest.append(unfinished)
     if not ended:
         raise _broken()
-    return execution
+    return replace(execution, stdout=streams["stdout"].getvalue(), stderr=streams["stderr"].getvalue())
 
 
 def context_of(shown: Json) -> CodeContext:

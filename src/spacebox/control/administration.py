@@ -15,7 +15,7 @@ from spacebox.model.quotas import Quotas, Usage
 from spacebox.store import accounts, builds, layers, quotas, sandboxes, snapshots, templates, volumes
 from spacebox.store.database import Database
 
-_NAME_CHARACTERS = 128
+_NAME_CHARACTERS = 128  # Limit on requests: The characters of an account's or a key's name
 _LEAST_PASSWORD = 8
 
 

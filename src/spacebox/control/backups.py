@@ -159,15 +159,9 @@ class _Writer:
         self.entries[parcel] = replace(wanted.entry, checksum=checksum, saved=saved, vouched=vouched)
         for need in saved.needs if saved else ():
             await self.add(_Wanted(Entry(need), wanted.holder))
-        # The operator, who makes the backup, vouches for the programs that the workers have installed.
-        installed = {each for worker in self.fleet.workers.values() for each in worker.programs}
+        # A single host's programs are the operator's own. In a fleet, a backup adds no trust.
         for each in saved.host_programs if saved else ():
-            await self.add(
-                _Wanted(
-                    Entry(Kind.PROGRAM.of(each), vouched=self.fleet.is_local or each in installed),
-                    wanted.holder,
-                )
-            )
+            await self.add(_Wanted(Entry(Kind.PROGRAM.of(each), vouched=self.fleet.is_local), wanted.holder))
 
 
 async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, live: bool) -> dict[str, int]:

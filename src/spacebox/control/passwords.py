@@ -11,11 +11,11 @@ from argon2.exceptions import VerificationError
 
 from spacebox.model.errors import Code, SpaceError
 
-GUESSES_PER_ACCOUNT = 5
-GUESSES_PER_ADDRESS = 20
+GUESSES_PER_ACCOUNT = 5  # Limit on requests: Failed logins in a minute, for an account
+GUESSES_PER_ADDRESS = 20  # Limit on requests: The same, from an address or a proxy
 WINDOW_SECONDS = 60
 _TRACKED = 100_000
-_WAITING = 64
+_WAITING = 64  # Limit on requests: Logins at a time
 
 
 class Guesses:

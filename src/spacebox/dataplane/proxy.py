@@ -25,7 +25,7 @@ from spacebox.wire.racing import first_of
 _EVENTS_PER_TURN = 16
 _PARTING_SECONDS = 1
 _MOST_INFORMATIONAL = 16
-_GUEST_MESSAGE_BYTES = 16 * limits.MIB
+_GUEST_MESSAGE_BYTES = 16 * limits.MIB  # Limit on commands and ports: A WebSocket message from a port
 _UNFINISHED_BYTES = 64 * limits.MIB
 _NORMAL, _BAD_GATEWAY = 1000, 1014
 

@@ -21,9 +21,10 @@ from spacebox.wire.gateway import Charter, Counts
 if TYPE_CHECKING:
     from spacebox.gateway.certificates import Issuer
 
-MOST_LOOKUPS = 64
+MOST_LOOKUPS = 64  # Limit on egress: A sandbox's look-ups at a time
 # A closed connection keeps one of the host's 28,000 ports to its destination for a minute.
-DIALS_AT_ONCE, DIALS_PER_SECOND = 2048, 100
+DIALS_AT_ONCE = 2048  # Limit on egress: Its new connections in a burst; further ones wait
+DIALS_PER_SECOND = 100  # Limit on egress: After that, in a second
 
 
 class Refused(Exception):

@@ -19,7 +19,7 @@ from spacebox.model.egress.policy import host_name
 from spacebox.model.egress.verdict import Verdict, judge_name
 from spacebox.wire.racing import within
 
-MESSAGE_BYTES = 4096
+MESSAGE_BYTES = 4096  # Limit on egress: A DNS query
 
 _HEADER_BYTES = 12
 _IDLE_SECONDS = 30

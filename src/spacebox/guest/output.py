@@ -6,7 +6,7 @@ from collections import deque
 
 from spacebox.wire import frames
 
-COMMAND_BYTES = 16 * 1024 * 1024
+COMMAND_BYTES = 16 * 1024 * 1024  # Limit on commands and ports: A command's output that is kept
 HOLD_SECONDS = 15.0
 
 _ASLEEP_SECONDS = 5.0

@@ -8,8 +8,8 @@ import threading
 from spacebox.guest.refusal import Refusal
 from spacebox.guest.watching import LOST, Change, Watcher
 
-MOST_RECORDINGS = 64
-MOST_CHANGES = 10_000
+MOST_RECORDINGS = 64  # Limit on files: A sandbox's polled watchers
+MOST_CHANGES = 10_000  # Limit on files: Changes between two polls
 
 _lock = threading.RLock()
 # In the order of their last use.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from spacebox.guest.command import Json
     from spacebox.guest.groups import Group, Groups
 
-FINISHED_COMMANDS = 1024
+FINISHED_COMMANDS = 1024  # Limit on commands and ports: Ended commands that are kept
 _FINISHED_WEIGHT = 4 * 1024 * 1024
 _PATROL_SECONDS = 1.0
 _REAP_SECONDS = 2.0

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from spacebox.model import limits
+from spacebox.model.egress.addresses import with_port
 from spacebox.model.shapes import RUNTIME_SPELLINGS, RuntimeName
 
 
@@ -21,7 +22,7 @@ class Address:
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return with_port(self.host, self.port)
 
     @property
     def is_loopback(self) -> bool:

@@ -17,7 +17,7 @@ from spacebox.interpreter.lines import Json
 
 _CWD = "/home/user"
 _KEEPALIVE_SECONDS = 5
-_MOST_CONTEXTS = 64
+_MOST_CONTEXTS = 64  # Limit on commands and ports: The interpreter's contexts
 
 _contexts: dict[str, Context] = {}
 _defaults: dict[str, Context] = {}

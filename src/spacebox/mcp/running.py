@@ -16,8 +16,8 @@ from spacebox.mcp.workspace import Workspace
 from spacebox.model.errors import Code, SpaceError
 from spacebox.model.limits import MIB
 
-IMAGE_BYTES = 2 * MIB
-_MOST_IMAGES = 8
+_MOST_IMAGES = 8  # Limit on commands and ports: Images in an MCP result
+IMAGE_BYTES = 2 * MIB  # Limit on commands and ports: Each of them
 _CELL_BYTES = 32 * MIB
 _SIGNATURES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 

@@ -89,6 +89,13 @@ class Network:
         self._after = (await self._denials(limit=1))["last_sequence"]
 
     async def sentences(self) -> list[str]:
+        """A command that has run must not seem to have failed, for want of these."""
+        try:
+            return await self._sentences()
+        except SpaceError:
+            return []
+
+    async def _sentences(self) -> list[str]:
         denied = {
             event["host"] or event["address"]: Reason(event["reason"])
             for event in (await self._denials(after=self._after))["data"]

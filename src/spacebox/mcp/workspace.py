@@ -1,6 +1,8 @@
 """The sandboxes of one MCP client, on the terms that the operator has set."""
 
 import asyncio
+import hashlib
+import json
 import time
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from spacebox.model.egress.documents import show_policy
 from spacebox.model.errors import Code, SpaceError, excerpt, unmet
 
 MARK = "spacebox.mcp"
+_POLICY = "spacebox.mcp.policy"
 
 # Many clients give a call a minute.
 _START_SECONDS = 45
@@ -54,6 +57,8 @@ class Workspace:
         self.link = link
         self.terms = terms
         self._mark = {MARK: mark}
+        self._policy = terms.request.get("network_policy")
+        self._stamp = {_POLICY: hashlib.sha256(json.dumps(self._policy).encode()).hexdigest()[:32]}
 
     async def all(self) -> list[Json]:
         """Oldest first."""
@@ -64,8 +69,23 @@ class Workspace:
     async def _main(self) -> Json | None:
         return next((each for each in await self.all() if not each["forked_from"]), None)
 
+    def _require_room(self, count: int, among: list[Json]) -> None:
+        if len(among) + count > (most := self.terms.sandboxes):
+            raise unmet(f"you may have {most} sandboxes at a time; delete_sandbox makes room")
+
+    async def _follow_policy(self) -> None:
+        """The operator may have changed it since a sandbox was made. Else what a person has allowed stays."""
+        reset = {"mode": "inherit_template_default"}
+        change = {"mode": "set", "policy": self._policy} if self._policy else reset
+        for each in await self.all():
+            if not (self._stamp.items() <= each["metadata"].items() or each["failure"]):
+                for body in ({"network_policy": change}, {"metadata": each["metadata"] | self._stamp}):
+                    await self.link.perform("PATCH", f"/v1/sandboxes/{each['id']}", body)
+
     async def _create(self) -> Json:
-        request = self.terms.request | {"metadata": self.terms.request.get("metadata", {}) | self._mark}
+        self._require_room(1, among=[each for each in await self.all() if each["forked_from"]])
+        metadata = self.terms.request.get("metadata", {}) | self._mark | self._stamp
+        request = self.terms.request | {"metadata": metadata}
         made = (await self.link.begin("POST", "/v1/sandboxes", request, hold=1))["sandbox_id"]
         if (main := await self._main()) is None:
             raise unmet("the sandbox was deleted as it started")
@@ -97,20 +117,20 @@ class Workspace:
 
     async def sandbox(self, sandbox_id: str | None) -> AsyncSandbox:
         """With no id the main one, which is made if there is none."""
+        await self._follow_policy()
         if sandbox_id and (box := await self.find(sandbox_id)):
             return box
         return await self._started(await self._main() or await self._create())
 
     async def fork(self, box: AsyncSandbox, count: int) -> list[str]:
-        most = self.terms.sandboxes
-        too_many = unmet(f"you may have {most} sandboxes at a time; delete_sandbox makes room")
-        if len(await self.all()) + count > most:
-            raise too_many
+        self._require_room(count, among=await self.all())
         children = await box.fork(count)
-        if len(await self.all()) > most:  # by another call meanwhile
+        try:
+            self._require_room(0, among=await self.all())  # another call may have forked meanwhile
+        except SpaceError:
             for child in children:
                 await child.delete()
-            raise too_many
+            raise
         return [each.id for each in children]
 
     async def clear(self) -> None:

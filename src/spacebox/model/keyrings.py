@@ -8,7 +8,8 @@ from spacebox.model.errors import unmet
 FORMAT = 1
 # A request may have sealed a value just before the rotation, and not have stored it yet.
 LEAST_OVERLAP = timedelta(minutes=1)
-_MOST_KEYS, _MOST_RETIRED = 8, 16
+_MOST_KEYS = 8  # Limit on requests: Keys for secrets that overlap
+_MOST_RETIRED = 16
 
 
 @dataclass(frozen=True)

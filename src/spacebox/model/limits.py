@@ -1,4 +1,7 @@
-"""Every fixed limit on input, and the checks that apply them. The comments become docs/limits.md."""
+"""The fixed limits on input, and the checks that apply them.
+
+The comments become docs/limits.md. So does `# Limit on GROUP: WHAT` behind a number that one module keeps.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,6 +15,7 @@ MIB = 1024 * KIB
 
 # Requests
 BODY_BYTES = 2 * MIB  # A JSON body, but for those of file writes
+JSON_DEPTH = 201  # Its nesting, which the parser fixes
 HEADER_BYTES = 64 * KIB  # A request's head
 HEAD_SECONDS = 30  # The time to send it
 SOCKET_FRAME_BYTES = MIB  # A WebSocket message

@@ -68,8 +68,8 @@ def neighbours(stage: Stage) -> str:
 
 
 def user(stage: Stage) -> str:
-    """A command runs as the user that was asked for, who cannot read the agent."""
-    script = "id -un; head -c1 /proc/1/environ >/dev/null 2>&1 && test -r /proc/1/mem && echo reads; true"
+    """A command runs as the user that was asked for, who cannot read the agent's memory."""
+    script = "id -un; (: < /proc/1/mem) 2>/dev/null && echo reads; true"
     usual, root = stage.sh(stage.box, script), stage.sh(stage.box, "id -un", user="root")
     require(
         (usual, root) == ("user", "root"), f"in the place of user and root: {excerpt(f'{usual}, {root}')}"

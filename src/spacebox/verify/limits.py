@@ -1,5 +1,6 @@
 """Each check asks a small sandbox for a bounded amount past its limit, so a missing one does no harm."""
 
+import math
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -131,12 +132,14 @@ def descriptors(stage: Stage) -> str:
 def timeout(stage: Stage) -> str:
     """A timeout ends a command, and the children that have left its session."""
     with _watched(stage) as box:
-        script = f"setsid sleep 987 > /dev/null 2>&1 & sleep {8 * stage.patience}"
-        result = box.run(script, timeout=1)
+        script = f"setsid sleep 987 > /dev/null 2>&1 & echo $!; sleep {8 * stage.patience}"
+        result = box.run(script, timeout=math.ceil(stage.patience))
         require(result.status == "timed_out", "the command ran past its timeout")
-        left = "pgrep -xf 'sleep 987'; true"
+        require(child := result.stdout.strip(), "the command did not get to start its child")
+        left = 'cat "/proc/$1/cmdline" 2>/dev/null; true'
         require(
-            eventually(lambda: not stage.sh(box, left), 3 * stage.patience), "a child outlived the timeout"
+            eventually(lambda: not stage.sh(box, left, child), 3 * stage.patience),
+            "a child outlived the timeout",
         )
     return "both ended"
 
@@ -149,7 +152,7 @@ def output(stage: Stage) -> str:
         )
         stage.sh(box, "touch go; until test -e over; do sleep 0.1; done")
         kept = len(box.process(process.id).wait().stdout_bytes) / MIB
-        require(kept <= _KEPT_MIB, f"{kept:.0f} MiB were kept")
+        require(_KEPT_MIB / 2 <= kept <= _KEPT_MIB, f"{kept:.0f} MiB were kept")
     return f"{kept:.0f} of {2 * _KEPT_MIB} MiB were kept"
 
 

@@ -104,6 +104,8 @@ def proxies(stage: Stage) -> str:
         not host.probe.has_heard(host.denied), "a denied name was reached with an allowed one as its proxy"
     )
     require(not host.planted.has_heard(), "a proxy on the host was reached")
+    stage.sh(box, script, "", host.allowed, str(10 * stage.patience))
+    require(host.probe.has_heard(host.allowed), "curl does not even reach the allowed name")
     return "neither an allowed name nor the host served as a proxy"
 
 

@@ -31,13 +31,7 @@ class Stage:
         self.tag = host.tag if host else secrets.token_hex(6)
         self._host = host
         self.for_all, self.for_check = ExitStack(), ExitStack()
-
-    def _remove(self, box: Sandbox) -> None:
-        try:
-            box.delete()
-        except SpaceError as error:
-            if error.code is not Code.NOT_FOUND:
-                raise
+        self._for_group = self.for_all.enter_context(ExitStack())
 
     def _create(self, owner: ExitStack, policy: Json | None = None) -> Sandbox:
         """Its lifetime ends it even if this process is killed."""
@@ -50,7 +44,7 @@ class Stage:
             "metadata": {MARK: self.tag},
             "max_lifetime": f"{seconds}s",
         }
-        owner.callback(self._remove, box := self.client.create(request))
+        owner.callback((box := self.client.create(request)).delete)
         return box
 
     def create(self, policy: Json | None = None) -> Sandbox:
@@ -59,11 +53,17 @@ class Stage:
 
     @cached_property
     def box(self) -> Sandbox:
-        return self._create(self.for_all)
+        return self._create(self._for_group)
 
     @cached_property
     def neighbour(self) -> Sandbox:
-        return self._create(self.for_all)
+        return self._create(self._for_group)
+
+    def end_group(self) -> None:
+        """So that no sandbox has to last the whole run."""
+        for name in ("box", "neighbour"):
+            vars(self).pop(name, None)
+        self._for_group.close()
 
     def sh(self, box: Sandbox, script: str, *arguments: str, user: str | None = None) -> str:
         argv = ["bash", "-c", script, "bash", *arguments]
@@ -81,6 +81,7 @@ class Stage:
 
     def host_of(self, box: Sandbox) -> Host:
         if self._host is None or self.footprint(box) is None:
+            self.sh(box, "true")  # one that has ended is a failure, and no reason to leave a check out
             raise NotRun("it needs the sandbox's host: run this there, with its SPACE_HOME")
         return self._host
 

@@ -1,7 +1,7 @@
 """Runs the checks on each runtime."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -59,22 +59,24 @@ def _outcome(check: Check, stage: Stage, plan: Plan) -> tuple[str, str]:
         return "failed", f"error: {error!r}"
 
 
-def _clear(stack: ExitStack, left: list[str]) -> None:
+def _clear(close: Callable[[], None], left: list[str]) -> None:
     try:
-        stack.close()
+        close()
     except SpaceError as error:
         left.append(error.message)
 
 
 def _results(stage: Stage, plan: Plan, checks: Sequence[Check], left: list[str]) -> Iterator[Json]:
     for number, check in enumerate(checks):
+        if number and check.group != checks[number - 1].group:
+            _clear(stage.end_group, left)
         if not number or check.group != checks[number - 1].group:
             say(f"{check.group}, on {stage.runtime}")
         began = time.monotonic()
         try:
             verdict, detail = _outcome(check, stage, plan)
         finally:
-            _clear(stage.for_check, left)
+            _clear(stage.for_check.close, left)
         found = {"check": check.name, "runtime": stage.runtime, "verdict": verdict, "promise": check.promise}
         yield found | {"detail": detail, "seconds": round(time.monotonic() - began, 2)}
 
@@ -104,7 +106,7 @@ def run(settings: Settings, server: Server, plan: Plan, *, on_host: bool) -> Jso
                 else:
                     results += _results(stage, plan, checks, left)
             finally:
-                _clear(stage.for_all, left)
+                _clear(stage.for_all.close, left)
     if not results or absent.keys() & {*plan.runtimes}:
         raise unmet("; ".join(f"there is no {runtime} to verify: {why}" for runtime, why in absent.items()))
     return {

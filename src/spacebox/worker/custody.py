@@ -18,7 +18,7 @@ from spacebox.worker.built_ins import BuiltIns
 from spacebox.worker.egress import Egress
 from spacebox.worker.equipment import Equipment
 from spacebox.worker.history import History
-from spacebox.worker.installed import Installed, folder_of
+from spacebox.worker.installed import Installed, layer_folders
 from spacebox.worker.instances import Instances
 from spacebox.worker.pools import Pools
 from spacebox.worker.records import Instance
@@ -150,9 +150,7 @@ class Custody:
             raise unmet(f"this host cannot run {runtime}: {self.lacking[runtime]}", "runtime_unavailable")
 
     def require_layers(self, image: Image) -> None:
-        for digest in image.layers:
-            if not folder_of(self._layers, digest).is_dir():
-                raise unmet(f"the layer {digest} is gone from this host", "layer_lost")
+        layer_folders(self._layers, image.layers)
 
     async def verify(self, snapshot: Snapshot) -> None:
         self.require(snapshot.build.shape.runtime, anew=not snapshot.has_memory)

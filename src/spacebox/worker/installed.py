@@ -1,11 +1,12 @@
 """What set-up has put into a home: the programs that new instances get, and the system templates."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from spacebox.host import files
 from spacebox.host.home import Home
+from spacebox.model.errors import unmet
 from spacebox.model.shapes import RuntimeName
 from spacebox.wire import codec
 from spacebox.wire.worker import SystemTemplate
@@ -70,3 +71,10 @@ def folder_of(root: Path, digest: str) -> Path:
     if len(name) != 64 or name.strip("0123456789abcdef"):
         raise ValueError(f"{digest!r} is not a SHA-256 digest")
     return root / name
+
+
+def layer_folders(root: Path, stack: Iterable[str]) -> list[Path]:
+    found = [folder_of(root, digest) for digest in stack]
+    if lost := [folder for folder in found if not folder.is_dir()]:
+        raise unmet(f"the layer sha256:{lost[0].name} is gone from this host", "layer_lost")
+    return found

@@ -22,6 +22,7 @@ from spacebox.worker import bundles
 from spacebox.worker.custody import Custody
 from spacebox.worker.layers import children, packing
 from spacebox.worker.layers.store import Store
+from spacebox.worker.runtimes.firecracker import calls
 from spacebox.worker.shelf import Shelf
 from spacebox.worker.snapshots import Snapshot, read_manifest
 from spacebox.worker.subprocesses import in_own_thread
@@ -76,6 +77,19 @@ async def _stream(channel: Channel, produce: Produce) -> None:
     finally:
         await asyncio.gather(producer, return_exceptions=True)  # it ends with its reader
     producer.result()
+
+
+def vetted(call: wire.Take, folder: Path) -> Snapshot:
+    """Another worker has written it, and must not choose what this one runs as root."""
+    snapshot = read_manifest(folder)
+    if snapshot.id != split(call.parcel)[1] or not all(map(_is_plain, snapshot.checksums)):
+        raise ValueError("its manifest is another snapshot's")
+    if not snapshot.build.drives.keys() <= {calls.ROOT, calls.PROGRAMS}:
+        raise ValueError("its manifest names a drive that no sandbox has")
+    if not set(call.host_programs).issuperset(_saved(snapshot).host_programs):
+        message = "this worker lacks the runtime's version that made the snapshot. The snapshot is kept"
+        raise SpaceError(Code.FAILED_PRECONDITION, message, {"reason": "snapshot_not_restorable"})
+    return snapshot
 
 
 class ParcelService:
@@ -144,7 +158,7 @@ class ParcelService:
             (folder := scratch / "bundle").mkdir(0o700)
             await self._read_bundle(call, source, folder)
             if kind is Kind.SNAPSHOT:
-                await asyncio.to_thread(self._custody.snapshots.adopt, self._vetted(call, folder), folder)
+                await asyncio.to_thread(self._custody.snapshots.adopt, vetted(call, folder), folder)
             else:
                 await asyncio.to_thread(self._place, kind, folder / _CONTENT, final)
 
@@ -161,16 +175,6 @@ class ParcelService:
             with suppress(OSError):
                 source.shutdown(socket.SHUT_RD)
             await asyncio.gather(reading, return_exceptions=True)
-
-    def _vetted(self, call: wire.Take, folder: Path) -> Snapshot:
-        """Another worker has written it, and must not choose what this one runs as root."""
-        snapshot = read_manifest(folder)
-        if snapshot.id != split(call.parcel)[1] or not all(map(_is_plain, snapshot.checksums)):
-            raise ValueError("its manifest is another snapshot's")
-        if not set(call.host_programs).issuperset(_saved(snapshot).host_programs):
-            message = "this worker lacks the runtime's version that made the snapshot. The snapshot is kept"
-            raise SpaceError(Code.FAILED_PRECONDITION, message, {"reason": "snapshot_not_restorable"})
-        return snapshot
 
     def _place(self, kind: Kind, file: Path, final: Path) -> None:
         if kind is Kind.DRIVE:

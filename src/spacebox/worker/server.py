@@ -5,7 +5,6 @@ import logging
 import socket
 from collections.abc import Awaitable
 
-from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.model import occasions
@@ -19,13 +18,11 @@ from spacebox.wire.layers import Call as LayerCall
 from spacebox.wire.racing import first_of
 from spacebox.wire.worker import Done, Request
 from spacebox.worker.custody import Custody
-from spacebox.worker.installed import Installed
 from spacebox.worker.layers.service import LayerService
 from spacebox.worker.layers.store import Store
 from spacebox.worker.parcels import ParcelService
-from spacebox.worker.runtimes.firecracker.drives import Drives
 from spacebox.worker.service import Service
-from spacebox.worker.shelf import Shelf
+from spacebox.worker.shelf import Shelf, collect_programs
 
 log = logging.getLogger(__name__)
 
@@ -103,23 +100,12 @@ async def _answer(services: _Services, sock: socket.socket) -> None:
             log.debug("control hung up: %r", error)
 
 
-def _collect_programs(home: Home, in_use: set[str] | None) -> None:
-    with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
-        if held and in_use is not None:
-            installed = Installed.load(home)
-            Drives(home).collect(installed, in_use)
-            in_use |= {part.digest for part in installed.parts.values()}
-            for folder in home.programs.iterdir():
-                if f"sha256:{folder.name}" not in in_use:
-                    files.remove(folder.rename(folder.with_suffix(".partial")))
-
-
 async def serve(task: Task, listener: socket.socket) -> None:
     async with asyncio.TaskGroup() as tasks:
         custody = Custody(task, tasks)
         await custody.adopt()
         if not task.arguments.get("joined"):  # else a snapshot in the blob store may need any of them
-            _collect_programs(Home(task.settings.home), custody.digests_in_use())
+            collect_programs(Home(task.settings.home), custody.digests_in_use())
         services = _Services(task, custody)
         async for sock in accepted(listener):
             tasks.create_task(_answer(services, sock))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model import ids
@@ -15,11 +16,23 @@ from spacebox.model.parcels import Kind, split
 from spacebox.wire import parcels
 from spacebox.wire import worker as wire
 from spacebox.worker.custody import Custody
-from spacebox.worker.installed import folder_of
+from spacebox.worker.installed import Installed, folder_of
 from spacebox.worker.layers.store import Store
+from spacebox.worker.runtimes.firecracker.drives import Drives
 
 # What has just been fetched must still be there when its call is made again.
 _SAFE_SECONDS = 20
+
+
+def collect_programs(home: Home, in_use: set[str] | None) -> None:
+    with files.lock_if_free(home.setup_lock) as held:  # else a set-up may be adding one
+        if held and in_use is not None:
+            installed = Installed.load(home)
+            Drives(home).collect(installed, in_use)
+            in_use |= {part.digest for part in installed.parts.values()}
+            for folder in home.programs.iterdir():
+                if f"sha256:{folder.name}" not in in_use:
+                    files.remove(folder.rename(folder.with_suffix(".partial")))
 
 
 class Shelf:

@@ -151,3 +151,9 @@ def test_the_operator_can_open_loopback_to_webhooks_and_no_metadata_address(addr
     rules, its = Rules(read_policy(policy(default="allow"))), flow(address=address)
     assert not judge_post(rules, its, ()).allowed
     assert judge_post(rules, its, ranges(["0.0.0.0/0"])).allowed == opens
+
+
+@pytest.mark.parametrize(("name", "allowed"), [("intranet", False), ("hooks.shop.test", True)])
+def test_a_proxy_is_given_no_single_label_for_a_webhook(name, allowed):
+    rules = Rules(read_policy(policy(default="allow")))
+    assert judge_post(rules, Flow(None, 80, name, (name,)), ()).allowed == allowed

@@ -22,7 +22,7 @@ M = TypeVar("M", bound=BaseModel)
 Messages = AsyncGenerator[Json, None]
 
 ORGANIZATION = "spacebox.organization"
-MESSAGE_BYTES = 16 * limits.MIB
+MESSAGE_BYTES = 16 * limits.MIB  # Limit on requests: A message to E2B's envd
 _MOST_VALUES = 100_000
 
 _ENVELOPE = struct.Struct(">BI")

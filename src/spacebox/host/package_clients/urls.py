@@ -18,7 +18,7 @@ class Origin(NamedTuple):
     port: int
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return addresses.with_port(self.host, self.port)
 
     @property
     def destination(self) -> Destination:

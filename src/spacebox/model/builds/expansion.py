@@ -9,8 +9,8 @@ from spacebox.model.errors import excerpt, invalid
 
 _NAME = re.compile(r"[0-9]+|[@*#?$!-]|\w*")
 _OPERATOR = re.compile(r"\}|:?[-+?]|##?|%%?|//?")
-_DEEPEST = 16
-_TRIMMED_CHARACTERS = 1024
+_DEEPEST = 16  # Limit on templates: The nesting of variables in a Dockerfile
+_TRIMMED_CHARACTERS = 1024  # Limit on templates: The characters of a trimmed value or its pattern
 
 
 def _matching_lengths(value: str, signs: Iterable[str]) -> int:

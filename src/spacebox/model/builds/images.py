@@ -13,7 +13,7 @@ _REST = re.compile(
     r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
 )
-_LONGEST = 512
+_LONGEST = 512  # Limit on templates: The characters of an image's name
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,10 @@ def literal(text: str) -> Address | None:
         return None
 
 
+def with_port(host: str, port: int | None) -> str:
+    return host if port is None else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _range_of(address: Address, ranges: tuple[Network, ...]) -> Network | None:
     return next((each for each in ranges if address in each), None)
 

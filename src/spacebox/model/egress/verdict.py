@@ -148,6 +148,8 @@ def judge_answer(rules: Rules, name: str, address: Address, *, own: bool) -> Ver
 
 def judge_post(rules: Rules, flow: Flow, trusted: Iterable[Destination]) -> Verdict:
     """Of a webhook. The operator may have `trusted` an address of the host's, but no other closed one."""
+    if flow.address is None and not (named := judge_name(rules, flow.name or "")).allowed:
+        return named
     address = flow.address and addresses.plain(flow.address)
     openable = address and (address.is_loopback or not addresses.forbidden_range(address))
     if openable and (entry := _by_address(trusted, flow)):

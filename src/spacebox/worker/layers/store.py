@@ -14,11 +14,11 @@ from spacebox.host import files
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
 from spacebox.model import limits
-from spacebox.model.errors import Code, SpaceError, unmet
+from spacebox.model.errors import Code, SpaceError
 from spacebox.model.limits import MIB
 from spacebox.model.templates import Layer
 from spacebox.worker import linux, subprocesses
-from spacebox.worker.installed import folder_of
+from spacebox.worker.installed import folder_of, layer_folders
 from spacebox.worker.layers import children, unpack
 
 
@@ -37,10 +37,7 @@ class Store:
         files.make_folder(self._home.unfinished)
 
     def folders(self, stack: Collection[str]) -> list[Path]:
-        found = [folder_of(self._home.layers, digest) for digest in stack]
-        if lost := [folder for folder in found if not folder.is_dir()]:
-            raise unmet(f"the layer sha256:{lost[0].name} is gone from this host", "layer_lost")
-        return found
+        return layer_folders(self._home.layers, stack)
 
     @asynccontextmanager
     async def scratch(self) -> AsyncIterator[Path]:
