@@ -53,6 +53,9 @@ def test_a_sandbox_repeats_what_was_asked_for_but_never_its_env(api):
         "ports_public": False,
         "volume_mounts": [],
         "forked_from": None,
+        "worker": "local",
+        "unreachable": False,
+        "snapshot_stored": False,
     }
     assert sandbox["metadata"]["live"] is True
     assert box.sh("echo $KEY") == "hunter2"

@@ -6,8 +6,8 @@ import hashlib
 import pytest
 from cryptography import x509
 
-from spacebox.control import keys
-from spacebox.control.keys import Sealer
+from spacebox.control import gateway_authority
+from spacebox.control.sealing import Sealer
 
 MASTER_KEY, OTHER_KEY, VALUE = bytes(range(32)), bytes(32), "s3cret t0ken"
 SEALER = Sealer(MASTER_KEY)
@@ -64,7 +64,7 @@ def test_a_fingerprint_tells_values_apart_and_cannot_be_made_without_the_key():
 
 
 def test_each_installation_has_an_authority_of_its_own_that_can_make_no_other():
-    first, second = (x509.load_pem_x509_certificate(keys.new_authority()) for _ in range(2))
+    first, second = (x509.load_pem_x509_certificate(gateway_authority.new_authority()) for _ in range(2))
     assert first.public_key() != second.public_key() and first.subject != second.subject
     assert first.extensions.get_extension_for_class(x509.BasicConstraints).value == x509.BasicConstraints(
         True, 0
@@ -73,8 +73,8 @@ def test_each_installation_has_an_authority_of_its_own_that_can_make_no_other():
 
 @pytest.mark.parametrize("key_first", [True, False])
 def test_what_goes_to_guests_is_the_certificate_and_nothing_else_of_the_file(key_first):
-    key, begin, rest = keys.new_authority().partition(b"-----BEGIN CERTIFICATE")
+    key, begin, rest = gateway_authority.new_authority().partition(b"-----BEGIN CERTIFICATE")
     parts = [key, b"a note\n", begin + rest]
-    authority = keys.read_authority(b"".join(parts if key_first else parts[::-1]))
+    authority = gateway_authority.read_authority(b"".join(parts if key_first else parts[::-1]))
     assert authority.certificate.encode() == begin + rest
     assert key.decode() in authority.key and "PRIVATE KEY" not in repr(authority)

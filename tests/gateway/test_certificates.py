@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from cryptography import x509
 
-from spacebox.control import keys
+from spacebox.control import gateway_authority
 from spacebox.gateway.certificates import Issuer
 from spacebox.model import times
 
@@ -17,7 +17,7 @@ NAME = "api.shop.test"
 
 @pytest.fixture(scope="module")
 def authority():
-    return keys.read_authority(keys.new_authority())
+    return gateway_authority.read_authority(gateway_authority.new_authority())
 
 
 @pytest.fixture
@@ -56,7 +56,9 @@ def test_a_certificate_is_good_for_no_other_host(issuer, authority, other):
 
 def test_another_installations_guest_does_not_trust_it(issuer):
     with pytest.raises(ssl.SSLCertVerificationError):
-        shake_hands(issuer.context(NAME), NAME, keys.read_authority(keys.new_authority()))
+        shake_hands(
+            issuer.context(NAME), NAME, gateway_authority.read_authority(gateway_authority.new_authority())
+        )
 
 
 def test_a_certificate_can_sign_nothing_and_has_not_the_authoritys_key(issuer, authority):

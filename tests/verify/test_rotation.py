@@ -9,7 +9,7 @@ from harness.contract import refused
 from harness.egress import add_secret, curl, intercepting, rule
 from harness.waiting import until
 
-from spacebox.control import keys
+from spacebox.control import sealing
 
 RING = "/admin/api/v1/keyring"
 BUNDLE = "cat /etc/ssl/certs/ca-certificates.crt"
@@ -83,7 +83,7 @@ def test_every_sealed_value_moves_to_the_new_key_and_the_old_ones_open_none(serv
     with closing(sqlite3.connect(f"file:{server.home.database}?mode=ro", uri=True)) as db:
         tables = ("credential_references", "registry_logins", "webhooks")
         values = [db.execute(f"SELECT sealed FROM {each}").fetchone()[0] for each in tables]
-    assert [(keys.unwrap(each, first), keys.unwrap(each, [last])[:3]) for each in values] == [
+    assert [(sealing.unwrap(each, first), sealing.unwrap(each, [last])[:3]) for each in values] == [
         (None, "v1.")
     ] * 3
     box.act("suspend", "wake")

@@ -17,7 +17,7 @@ KNOWN, OTHER = (f"sha256:{digit * 64}" for digit in "12")
 
 def offer(folder, program=KNOWN, drive="template", file="memory", name="snap"):
     shape = Shape(runtime=RuntimeName.FIRECRACKER, size=Size(1, 128, 64))
-    build = Build(shape, Image(()), {"firecracker": program}, "1", "kvm", 1, 1, {drive: OTHER})
+    build = Build(shape, Image((), "root", {}), {"firecracker": program}, "1", "kvm", 1, 1, {drive: OTHER})
     made = Snapshot(name, Binding("sbx", 1), build, Machine.this(), "key", 1, 1, checksums={file: ""})
     (folder / "manifest.json").write_bytes(codec.encode(made))
     return vetted(Take("snapshot/snap", "", (KNOWN,)), folder)

@@ -9,9 +9,9 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive, Scope, Send
 
 from spacebox.client.link import Server
-from spacebox.control.agents import Quota
 from spacebox.control.identity import unauthorized
 from spacebox.control.service import Control
+from spacebox.control.turnstile import Turnstile
 from spacebox.dataplane import tokens
 from spacebox.model import limits, occasions
 from spacebox.model.accounts import Surface, token_hash
@@ -28,7 +28,7 @@ class Mcp:
         self._control = control
         self._own_url = own_url
         self._endpoint: Endpoint | None = None
-        self._calls = Quota(limits.MCP_CALLS, "MCP calls of one organization at a time")
+        self._calls = Turnstile(limits.MCP_CALLS, "MCP calls of one organization at a time")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection, occasions.current().route = HTTPConnection(scope), "mcp"

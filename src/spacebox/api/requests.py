@@ -17,8 +17,8 @@ from starlette.types import Message
 
 from spacebox.api import deeds
 from spacebox.api.gate import CALLER, Error, caller_of
-from spacebox.control.agents import Quota
 from spacebox.control.cursors import Cursors
+from spacebox.control.turnstile import Turnstile
 from spacebox.model import ids, limits
 from spacebox.model.accounts import Ability
 from spacebox.model.errors import Code, SpaceError, forbidden, invalid
@@ -78,7 +78,7 @@ WITH_BODY = (413, 415, 422)
 
 
 _ABILITIES, _MOST_BYTES = "x-scoped-token-abilities", "x-max-body-bytes"
-large_bodies = Quota(limits.LARGE_BODIES_PER_ORGANIZATION, "large request bodies at a time")
+large_bodies = Turnstile(limits.LARGE_BODIES_PER_ORGANIZATION, "large request bodies at a time")
 
 
 def open_to(*abilities: Ability, body_bytes: int | None = None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from spacebox.bench import far_side
 from spacebox.bench.figures import compare
 from spacebox.bench.ours import bound_instances
 from spacebox.client.api import Client, Json
-from spacebox.control import keys
+from spacebox.control import gateway_authority
 from spacebox.gateway.certificates import Issuer
 from spacebox.host.home import Home
 from spacebox.host.settings import Settings
@@ -86,9 +86,9 @@ class EgressBench:
 
     def __init__(self, settings: Settings) -> None:
         self._home = Home(settings.home)
-        self._authority = keys.new_authority()
+        self._authority = gateway_authority.new_authority()
         trusted = self._home.run / "origin.crt"
-        trusted.write_text(keys.read_authority(self._authority).certificate)
+        trusted.write_text(gateway_authority.read_authority(self._authority).certificate)
         self.settings = replace(
             settings,
             dns_servers=(Address(_FAR, 53),),

@@ -85,7 +85,7 @@ def login(url: str, fingerprint: str | None, ca_file: Path | None, plain_http: b
 
 @click.command()
 def logout() -> None:
-    """Forget that, and go back to this host's own server."""
+    """Forget the stored server and key, and go back to this host's own server."""
     home = Home(load_settings().home)
     say("logged out; the key itself stays valid" if home.login.exists() else "there was no login")
     home.login.unlink(missing_ok=True)

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from spacebox.control import changes
-from spacebox.control.agents import SILENCE_SECONDS, Quota
+from spacebox.control.agents import SILENCE_SECONDS
 from spacebox.control.peers import Peers, Question
+from spacebox.control.turnstile import Turnstile
 from spacebox.model import limits
 
 
 class Activity:
     def __init__(self, peers: Peers) -> None:
         self._peers = peers
-        self._sandbox_streams = Quota(limits.STREAMS_PER_SANDBOX, "streams of one sandbox")
-        self._org_streams = Quota(limits.STREAMS_PER_ORGANIZATION, "streams of one organization")
+        self._sandbox_streams = Turnstile(limits.STREAMS_PER_SANDBOX, "streams of one sandbox")
+        self._org_streams = Turnstile(limits.STREAMS_PER_ORGANIZATION, "streams of one organization")
         self._starts: Counter[str] = Counter()
         self._started = changes.Changes()
         peers.answer(Question.STARTS, self._own_starts_settled)

@@ -19,11 +19,6 @@ _NAME_CHARACTERS = 128  # Limit on requests: The characters of an account's or a
 _LEAST_PASSWORD = 8
 
 
-def _require_operator(caller: Caller) -> None:
-    if not caller.operator:
-        raise forbidden("only the operator can do that")
-
-
 def _managed(db: Connection, caller: Caller, org_id: str) -> Organization:
     organization = (
         accounts.get_organization(db, org_id) if caller.operator or caller.org_id == org_id else None
@@ -58,7 +53,7 @@ def _key(db: Connection, caller: Caller, org_id: str, key_id: str) -> ApiKey:
     if key is None or key.org_id != org_id:
         raise not_found("the key")
     if key.operator:
-        _require_operator(caller)
+        caller.require_operator()
     occasions.note(name=key.name)
     return key
 
@@ -85,7 +80,7 @@ class Administration:
         return await self._db.read(lambda db: _managed(db, caller, org_id))
 
     async def add_organization(self, caller: Caller, name: str) -> Organization:
-        _require_operator(caller)
+        caller.require_operator()
         _check_name(name)
         organization = Organization(ids.mint(), name, times.now())
 
@@ -100,7 +95,7 @@ class Administration:
     async def remove_organization(self, caller: Caller, org_id: str) -> None:
         def record(db: Connection) -> None:
             _managed(db, caller, org_id)
-            _require_operator(caller)
+            caller.require_operator()
             if org_id == caller.org_id:
                 raise unmet("the operator's own organization cannot be deleted")
             if sandboxes.any_in(db, org_id):
@@ -127,7 +122,7 @@ class Administration:
 
         def record(db: Connection) -> None:
             _managed(db, caller, org_id)
-            _require_operator(caller)
+            caller.require_operator()
             quotas.put(db, org_id, wanted)
 
         await self._db.write(record)

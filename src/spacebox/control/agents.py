@@ -4,13 +4,14 @@ import asyncio
 import json
 import math
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 from spacebox.control import changes, tracing
 from spacebox.control.fleet import Fleet
 from spacebox.control.peers import News, Peers, Question
+from spacebox.control.turnstile import Turnstile
 from spacebox.control.worker_link import WorkerAway
 from spacebox.model import limits
 from spacebox.model.errors import Code, SpaceError, invalid
@@ -79,29 +80,6 @@ def answer(shape: type[T], kind: int, payload: bytes) -> T:
     plain = Code(refused.code) if refused.code in _GUEST_CODES else Code.FAILED_PRECONDITION
     code, details = _GUEST_REASONS.get(refused.code, (plain, {}))
     raise SpaceError(code, refused.message, details, retryable=False)  # a refused start is final
-
-
-class Quota:
-    """Refuses at once what would exceed a count."""
-
-    def __init__(self, most: int, what: str) -> None:
-        self._most = most
-        self._what = what
-        self.held: Counter[str] = Counter()
-
-    @contextmanager
-    def take(self, holder: str) -> Iterator[None]:
-        if self.held[holder] >= self._most:
-            raise SpaceError(
-                Code.RATE_LIMITED, f"the limit of {self._most} {self._what} is reached", retry_after=1
-            )
-        self.held[holder] += 1
-        try:
-            yield
-        finally:
-            self.held[holder] -= 1
-            if not self.held[holder]:
-                del self.held[holder]
 
 
 class AgentConnection:
@@ -226,7 +204,7 @@ class Agents:
         self._fleet = view
         self._peers = peers
         self._open: dict[str, dict[AgentConnection, int]] = {}
-        self._calls = Quota(limits.CALLS_PER_SANDBOX, "simultaneous calls to one sandbox")
+        self._calls = Turnstile(limits.CALLS_PER_SANDBOX, "simultaneous calls to one sandbox")
         self._working: Counter[str] = Counter()
         self._still: set[str] = set()
         self._still_for_others: set[str] = set()

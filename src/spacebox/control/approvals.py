@@ -20,8 +20,7 @@ from spacebox.model.errors import Code, SpaceError, not_found, unmet
 from spacebox.model.operations import Operation
 from spacebox.model.pages import Page
 from spacebox.model.sandboxes import Sandbox
-from spacebox.model.states import Action
-from spacebox.store import approvals, operations, sandboxes
+from spacebox.store import approvals, sandboxes
 from spacebox.store.database import Database
 from spacebox.wire.gateway import Decide
 
@@ -42,8 +41,7 @@ def _for_good(db: Connection, sandbox: Sandbox, decision: Decision) -> Operation
     others = [each for each in policy.decided if each.subject != decision.subject]
     if len(others) >= limits.POLICY_ENTRIES:
         raise unmet(f"the sandbox's policy has {len(others)} decisions for good, which is the limit")
-    updates.amend_policy(db, sandbox, replace(policy, decided=(*others, decision)))
-    return operations.add(db, sandbox.org_id, Action.UPDATE, sandbox.id, "decided for good", times.now())
+    return updates.regrant(db, sandbox, "decided for good", replace(policy, decided=(*others, decision)))
 
 
 def _expire(db: Connection, approval_id: str) -> None:

@@ -1,10 +1,9 @@
-"""A whole installation as one zip file, and back."""
+"""A whole installation as one zip file."""
 
-import asyncio
 import hashlib
 import json
 import zipfile
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,39 +12,31 @@ from typing import IO
 from sqlalchemy import Connection
 
 import spacebox
-from spacebox.control import changes, installation, keyring, moves, shipping, transitions
+from spacebox.control import changes, shipping
 from spacebox.control.authority import FleetAuthority
 from spacebox.control.fleet import Fleet
 from spacebox.control.installation import Parts
-from spacebox.model import states, times
-from spacebox.model.builds.requests import BuildState
+from spacebox.model import states
 from spacebox.model.errors import SpaceError, unmet
 from spacebox.model.keyrings import Ring
 from spacebox.model.parcels import Blob, Kind, Saved, split
 from spacebox.model.sandboxes import Sandbox
-from spacebox.model.states import Failure, State
+from spacebox.model.states import State
 from spacebox.store import (
     blobs,
-    builds,
     dumps,
     layers,
-    operations,
     sandboxes,
     snapshots,
     upgrade,
     volumes,
 )
-from spacebox.store.database import Database
 from spacebox.store.objects import Objects
 from spacebox.wire import codec
 
 FORMAT = 1
 
-_MANIFEST = "manifest.json"
-_CHUNK_BYTES = 1024 * 1024
-_LEFT_BEHIND = Failure(
-    "not_backed_up", "it was not at rest at the backup; `spacebox recover` wakes its last snapshot"
-)
+MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
@@ -76,13 +67,27 @@ class _Wanted:
     holder: str | None
 
 
-def _is_at_rest(sandbox: Sandbox) -> bool:
+def is_at_rest(sandbox: Sandbox) -> bool:
     return sandbox.state in (*states.SAVED, State.FAILED)
+
+
+def _writes_a_volume(sandbox: Sandbox) -> bool:
+    return any(each.writable for each in sandbox.spec.mounts)
+
+
+def require_current(db: Connection) -> None:
+    """A backup that migrated first would be no way back from an upgrade."""
+    if (revision := upgrade.revision_of(db)) in upgrade.revisions()[:-1]:
+        raise unmet(
+            f"the database is an older spacebox's (revision {revision}). Back it up with that version, "
+            "or run `spacebox migrate` first"
+        )
 
 
 def _listing(db: Connection, local: str | None, live: bool) -> list[_Wanted]:
     everyone = sandboxes.everyone(db)
-    if (busy := sum(not _is_at_rest(each) for each in everyone if not each.build_id)) and not live:
+    carried = (each for each in everyone if not each.build_id or _writes_a_volume(each))
+    if (busy := sum(not is_at_rest(each) for each in carried)) and not live:
         raise unmet(
             f"{busy} sandboxes are not at rest. `spacebox down` suspends them; with --live they come back as "
             "failed, and can be recovered from their last snapshots"
@@ -104,12 +109,9 @@ def _listing(db: Connection, local: str | None, live: bool) -> list[_Wanted]:
 
 
 def _writers(db: Connection) -> dict[str, int]:
-    """The generations of the sandboxes that can write to a volume."""
-    return {
-        each.id: each.generation
-        for each in sandboxes.everyone(db)
-        if any(m.writable for m in each.spec.mounts)
-    }
+    """What changes as a writer of a volume starts, also one that has gone again since."""
+    generations = {each.id: each.generation for each in sandboxes.everyone(db) if _writes_a_volume(each)}
+    return generations | {each.id: each.version for each in volumes.everyone(db)}
 
 
 def _dump(db: Connection, archive: zipfile.ZipFile) -> str:
@@ -186,97 +188,9 @@ async def write(parts: Parts, out: IO[bytes], home_files: Mapping[str, str], *, 
         authority = parts.authority.key + parts.authority.certificate
         keys, entries = (parts.master_key.hex(), authority), tuple(writer.entries.values())
         manifest = Manifest(FORMAT, spacebox.__version__, revision, *keys, dict(home_files), entries, ring)
-        archive.writestr(_MANIFEST, codec.encode(manifest))
-    return _counts(manifest)
+        archive.writestr(MANIFEST, codec.encode(manifest))
+    return counts(manifest)
 
 
-def _counts(manifest: Manifest) -> dict[str, int]:
+def counts(manifest: Manifest) -> dict[str, int]:
     return {kind: sum(split(each.parcel)[0] is kind for each in manifest.parcels) for kind in Kind}
-
-
-def read_manifest(archive: zipfile.ZipFile) -> Manifest:
-    manifest = codec.decode(Manifest, archive.read(_MANIFEST))
-    if manifest.format > FORMAT or manifest.revision not in upgrade.revisions():
-        raise unmet(f"spacebox {manifest.version} wrote this backup; use that version or a later one")
-    return manifest
-
-
-def _require_empty(db: Connection) -> None:
-    if upgrade.revision_of(db) and dumps.has_rows(db):
-        raise unmet("the database is in use; a restore needs an empty one")
-
-
-def _load(db: Connection, archive: zipfile.ZipFile, manifest: Manifest) -> None:
-    _require_empty(db)
-    if (present := upgrade.revision_of(db)) and present > manifest.revision:
-        raise unmet("the database has been migrated past the backup's revision; a restore needs a new one")
-    upgrade.to(db, manifest.revision)
-    for table in dumps.tables(db):
-        with archive.open(f"tables/{table.name}.jsonl") as file:
-            dumps.load(db, table, json.loads(file.readline()), map(json.loads, file))
-    upgrade.to_latest(db)
-
-
-def _settle(db: Connection, stored: list[Blob]) -> None:
-    """Nothing is on a worker any more, and nothing is under way."""
-    now = times.now()
-    for blob in stored:
-        blobs.add(db, blob)
-    for sandbox in sandboxes.everyone(db):
-        if sandbox.state is State.DELETING or sandbox.build_id:
-            sandboxes.remove(db, sandbox.id)
-            snapshots.unlist_of_sandbox(db, sandbox.id)
-        elif not _is_at_rest(sandbox):
-            moves.move(db, sandbox, State.FAILED, now, failure=_LEFT_BEHIND, snapshot_id=None)
-    for sandbox_id in operations.sandboxes_with_open_ones(db):
-        for each in operations.all_open(db, sandbox_id):
-            transitions.end_in_failure(db, each, unmet("it was under way at the backup", _LEFT_BEHIND.reason))
-    for build in builds.all_open(db):
-        builds.update(db, build.id, state=BuildState.CANCELED, completed_at=now)
-    sandboxes.leave_all(db)
-
-
-async def _upload(objects: Objects, archive: zipfile.ZipFile, entry: Entry) -> Blob:
-    async def chunks() -> AsyncIterator[bytes]:
-        with archive.open(f"parcels/{entry.parcel}") as file:
-            while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
-                yield chunk
-
-    checksum, size = await objects.put(key := shipping.key_for(entry.parcel), chunks())
-    if checksum != entry.checksum:
-        raise zipfile.BadZipFile(f"{entry.parcel} does not match its checksum")
-    return Blob(
-        key, times.now(), entry.parcel, checksum, size, entry.sandbox_id, entry.saved, vouched=entry.vouched
-    )
-
-
-async def restore(
-    db: Database,
-    objects: Objects,
-    archive: zipfile.ZipFile,
-    manifest: Manifest,
-    shared: bool,
-    keep_keys: Callable[[], None],
-) -> dict[str, int]:
-    """The database gets all of it, in one transaction, or none."""
-    await db.read(_require_empty)
-    stored = [await _upload(objects, archive, each) for each in manifest.parcels]
-
-    def record(connection: Connection) -> None:
-        _load(connection, archive, manifest)
-        _settle(connection, stored)
-        if shared:
-            installation.shared_key(
-                connection,
-                bytes.fromhex(manifest.master_key),
-                installation.AUTHORITY,
-                lambda: manifest.authority,
-            )
-            if manifest.ring:
-                keyring.share(
-                    connection, bytes.fromhex(manifest.master_key), codec.encode(manifest.ring).decode()
-                )
-        keep_keys()
-
-    await db.write(record)
-    return _counts(manifest)

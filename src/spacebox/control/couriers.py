@@ -5,6 +5,7 @@ import logging
 import random
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
@@ -13,13 +14,13 @@ from sqlalchemy import Connection
 from spacebox.control import changes, meters
 from spacebox.control.fleet import Fleet
 from spacebox.control.keyring import Keyring
+from spacebox.control.worker_link import parse
 from spacebox.model import limits, times
 from spacebox.model.errors import SpaceError
 from spacebox.model.fleet import Feature
 from spacebox.model.webhooks import RETRY_DELAYS, Delivery, Endpoint, Webhook, signed_headers
 from spacebox.store import webhooks
 from spacebox.store.database import Database
-from spacebox.wire import codec
 from spacebox.wire.gateway import Post, Posted
 
 log = logging.getLogger(__name__)
@@ -62,16 +63,19 @@ class Couriers:
             for each in self._fleet.reachable()
             if each.offer and Feature.WEBHOOKS in each.offer.features
         ]
-        with suppress(SpaceError, ValueError, IndexError):
+        with suppress(SpaceError, IndexError):
             link = self._fleet.link(random.choice(fit))
-            return codec.decode(Posted, await link.ask_gateway(post, 2 * limits.WEBHOOK_SECONDS))
+            return parse(Posted, await link.ask_gateway(post, 2 * limits.WEBHOOK_SECONDS))
         return None
 
     async def _deliver(self, delivery: Delivery, webhook: Webhook) -> None:
         try:
             change: dict[str, object] = {"due_at": times.now() + _OUTAGE}
             if posted := await self._post(delivery, webhook):
-                arrived, delays = 200 <= (posted.status or 0) < 300, RETRY_DELAYS[delivery.attempts :]
+                arrived, delays = (
+                    replace(delivery, status=posted.status).arrived,
+                    RETRY_DELAYS[delivery.attempts :],
+                )
                 due = times.now() + delays[0] if delays and not arrived else None
                 change = {"due_at": due, "attempts": delivery.attempts + 1, **vars(posted)}
                 meters.deliveries.labels("delivered" if arrived else "failed" if due else "given_up").inc()

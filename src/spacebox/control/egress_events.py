@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from spacebox.control import changes
 from spacebox.control.peers import Peers, Question
-from spacebox.control.worker_link import WorkerLink
+from spacebox.control.worker_link import WorkerLink, parse
 from spacebox.model import limits, times
 from spacebox.model.approvals import LAPSED, Approval, ApprovalState
 from spacebox.model.egress.events import Reason, Recorded
@@ -20,7 +20,6 @@ from spacebox.model.pages import Page
 from spacebox.store import approvals, egress_logs, sandboxes
 from spacebox.store.database import Database
 from spacebox.store.egress_logs import Log
-from spacebox.wire import codec
 from spacebox.wire import gateway as wire
 from spacebox.wire.racing import within
 
@@ -82,7 +81,7 @@ class _Source:
         """Whether the gateway has more."""
         async with self._collecting:
             reply = await self._worker.ask_gateway(wire.Report(self._stored), _CALL_SECONDS)
-            batch = codec.decode(wire.Batch, reply)
+            batch = parse(wire.Batch, reply)
             if batch.sandboxes:
                 await self._db.write(
                     partial(_store, worker_id=self._worker.id, batch=batch), f"egress of {self._worker.id}"
@@ -101,7 +100,7 @@ class _Source:
                 await self._worker.ask_gateway(wire.Await(self._stored), None)
                 await asyncio.sleep(_GATHER_SECONDS)
                 await self.catch_up()
-            except (SpaceError, ValueError) as error:
+            except SpaceError as error:
                 log.debug("egress events have to wait: %s", error)
                 await asyncio.sleep(_GATHER_SECONDS)
 
@@ -124,7 +123,7 @@ class EgressEvents:
     async def _catch_up_on(self, worker_id: str) -> None:
         """A reader gets what is stored, should the gateway be away."""
         if source := self._sources.get(worker_id):
-            with suppress(SpaceError, TimeoutError, ValueError):
+            with suppress(SpaceError, TimeoutError):
                 await within(_READER_SECONDS, source.catch_up())
 
     async def _catch_up(self, name: str, worker_id: str | None = None) -> None:

@@ -10,8 +10,9 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from spacebox.control.activity import Activity
-from spacebox.control.agents import SLOW_SECONDS, AgentConnection, AgentLost, Agents, Quota, answer, garbled
+from spacebox.control.agents import SLOW_SECONDS, AgentConnection, AgentLost, Agents, answer, garbled
 from spacebox.control.sandboxes import Sandboxes
+from spacebox.control.turnstile import Turnstile
 from spacebox.model import limits
 from spacebox.model.errors import invalid
 from spacebox.model.files import Difference, FileInfo, Modifications, Upload
@@ -97,7 +98,7 @@ class Files:
         self._sandboxes = sandboxes
         self._agents = agents
         self._activity = activity
-        self._transfers = Quota(limits.TRANSFERS_PER_SANDBOX, "simultaneous transfers of one sandbox")
+        self._transfers = Turnstile(limits.TRANSFERS_PER_SANDBOX, "simultaneous transfers of one sandbox")
 
     @asynccontextmanager
     async def _verb(self, target: Target, verb: str, **arguments: object) -> AsyncIterator[AgentConnection]:

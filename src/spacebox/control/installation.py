@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from spacebox.control import keys
+from spacebox.control import gateway_authority, sealing
 from spacebox.control.doors import Door, LocalDoor
 from spacebox.control.keyring import Keyring
 from spacebox.control.peers import Peers
@@ -96,7 +96,7 @@ def _master_key(settings: Settings, *, apart: bool) -> bytes:
 
 
 def shared_key(db: Connection, master_key: bytes, name: str, make: Callable[[], str]) -> str:
-    sealer = keys.Sealer(master_key)
+    sealer = sealing.Sealer(master_key)
     if (sealed := claims.shared_key(db, name)) is None:
         claims.set_shared_key(db, name, sealed := sealer.seal("", name, make()))
     if (value := sealer.open("", name, sealed)) is None:
@@ -130,7 +130,7 @@ async def open_parts(settings: Settings, db: Database, *, apart: bool) -> Parts:
     await db.upgrade()
     used = await db.read(lambda db: _require_kind(db, apart=apart))
     if settings.database_url is None:
-        pem = _kept(home.authority, keys.new_authority)
+        pem = _kept(home.authority, gateway_authority.new_authority)
     else:
         from spacebox.control.replicas import Replicas
         from spacebox.store.postgresql import Postgresql
@@ -140,12 +140,15 @@ async def open_parts(settings: Settings, db: Database, *, apart: bool) -> Parts:
             own = await db.write(lambda db: _pair(db, home, master_key, used))
             _kept(home.installation, lambda: own)
         agree = partial(
-            shared_key, master_key=master_key, name=AUTHORITY, make=lambda: keys.new_authority().decode()
+            shared_key,
+            master_key=master_key,
+            name=AUTHORITY,
+            make=lambda: gateway_authority.new_authority().decode(),
         )
         pem = (await db.write(agree)).encode()
         peers = Replicas(db, _kept(home.replica, lambda: secrets.token_hex(4).encode()).decode())
     local = None if apart else LocalDoor(home.worker_socket)
-    first = keys.read_authority(pem)
+    first = gateway_authority.read_authority(pem)
     keyring = Keyring(db, master_key, first, None if settings.database_url else home.keyring)
     await keyring.refresh()
     return Parts(db, peers, master_key, first, keyring, *found, local)

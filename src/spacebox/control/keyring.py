@@ -6,13 +6,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from spacebox.control import keys
+from spacebox.control import gateway_authority, sealing
 from spacebox.host import files
 from spacebox.model import keyrings
 from spacebox.model.errors import Code, SpaceError, unmet
 from spacebox.model.keyrings import Ring
 from spacebox.store import claims
-from spacebox.store.database import Database
+from spacebox.store.database import Database, StoreAway
 from spacebox.wire import codec
 from spacebox.wire.grants import Authority
 
@@ -21,7 +21,7 @@ _FRESH_SECONDS = keyrings.LEAST_OVERLAP.total_seconds() / 3
 
 
 def share(db: Connection, master_key: bytes, text: str) -> None:
-    claims.set_shared_key(db, _NAME, keys.Sealer(master_key).seal("", _NAME, text))
+    claims.set_shared_key(db, _NAME, sealing.Sealer(master_key).seal("", _NAME, text))
 
 
 def _read(text: str | None) -> Ring:
@@ -40,7 +40,7 @@ class Keyring:
         self._master_key = master_key
         self._first = first
         self._path = path
-        self._sealer = keys.Sealer(master_key)
+        self._sealer = sealing.Sealer(master_key)
         self._read_at = 0.0
         self._authority: Authority | None = None
         self.ring = Ring()
@@ -55,7 +55,10 @@ class Keyring:
         """In a transaction that runs alone. A file stays written even if that fails."""
         text = codec.encode(replace(ring, serial=ring.serial + 1))
         if self._path:
-            files.replace(self._path, text)
+            try:
+                files.replace(self._path, text)
+            except OSError as error:
+                raise StoreAway(error.strerror) from None
         else:
             share(db, self._master_key, text.decode())
 
@@ -71,19 +74,21 @@ class Keyring:
             raise SpaceError(
                 Code.SERVICE_UNAVAILABLE, "this replica's keys may be out of date", retry_after=1
             )
-        return keys.rewrap(self._sealer.seal(org_id, name, value), self.ring.sealing)
+        return sealing.rewrap(self._sealer.seal(org_id, name, value), self.ring.sealing)
 
     async def open(self, org_id: str, name: str, sealed: str) -> str | None:
         """None if it was sealed with other keys, or has been altered."""
-        inner = keys.unwrap(sealed, self.ring.sealing) or keys.unwrap(sealed, (await self.refresh()).sealing)
+        inner = sealing.unwrap(sealed, self.ring.sealing) or sealing.unwrap(
+            sealed, (await self.refresh()).sealing
+        )
         return inner and self._sealer.open(org_id, name, inner)
 
     def fingerprint(self, value: str) -> str:
         return self._sealer.fingerprint(value)
 
     def authority_in(self, ring: Ring) -> Authority:
-        signing = keys.read_authority(ring.authority.encode()) if ring.authority else self._first
-        successor = ring.successor and keys.read_authority(ring.successor.encode()).certificate
+        signing = gateway_authority.read_authority(ring.authority.encode()) if ring.authority else self._first
+        successor = ring.successor and gateway_authority.read_authority(ring.successor.encode()).certificate
         return replace(signing, successor=successor, retired="".join(ring.retired))
 
     async def authority(self) -> Authority:

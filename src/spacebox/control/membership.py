@@ -57,15 +57,15 @@ def _standing(db: Connection, worker: Worker, counts: dict[str, int] | None = No
     return Standing(worker, held, len(_unstored(db, worker.id)), len(volumes.on(db, worker.id)))
 
 
+def _may_have_disks(db: Connection, name: str) -> bool:
+    """A microVM that has failed leaves its own."""
+    return any(each.shape and each.shape.runtime.has_own_disk for each in sandboxes.failed_on(db, name))
+
+
 def _get(db: Connection, name: str) -> Worker:
     if name.isprintable() and (worker := workers.get(db, name)):
         return worker
     raise not_found(f"the worker {excerpt(name)}")
-
-
-def _require_operator(caller: Caller) -> None:
-    if not caller.operator:
-        raise forbidden("only the operator can see or manage the workers")
 
 
 def _verified(application: Application) -> Ed25519PublicKey:
@@ -103,7 +103,7 @@ class Membership:
         return self._authority.token(token_id).text
 
     async def token(self, caller: Caller, seconds: int, uses: int) -> str:
-        _require_operator(caller)
+        caller.require_operator()
         self._require_fleet()
         limits.check_range(seconds, 1, limits.JOIN_TOKEN_SECONDS, "expires_in")
         limits.check_range(uses, 1, limits.JOIN_TOKEN_USES, "uses")
@@ -114,7 +114,7 @@ class Membership:
         if not workers.use_token(db, application.token_id or "", times.now()):
             raise forbidden("the join token has expired, or is used up; `spacebox fleet token` makes another")
         if other := workers.get(db, statement.name):
-            if other.reachable or not _standing(db, other).is_empty:
+            if other.reachable or not _standing(db, other).is_empty or _may_have_disks(db, other.id):
                 message = (
                     f"another worker is named {statement.name}; set SPACE_WORKER_NAME, or remove that one"
                 )
@@ -151,7 +151,7 @@ class Membership:
         return self._authority.admit(key, self._settings.worker_certificate_seconds)
 
     async def all(self, caller: Caller) -> list[Standing]:
-        _require_operator(caller)
+        caller.require_operator()
 
         def read(db: Connection) -> list[Standing]:
             counts = sandboxes.count_by_worker(db)
@@ -164,11 +164,11 @@ class Membership:
         return await self._db.read(read)
 
     async def get(self, caller: Caller, name: str) -> Standing:
-        _require_operator(caller)
+        caller.require_operator()
         return await self._db.read(lambda db: _standing(db, _get(db, name)))
 
     async def sandboxes(self, caller: Caller, name: str) -> list[Sandbox]:
-        _require_operator(caller)
+        caller.require_operator()
         return await self._db.read(lambda db: sandboxes.depending_on(db, _get(db, name).id))
 
     async def set_mode(self, caller: Caller, name: str, mode: Mode) -> Standing:
@@ -179,7 +179,7 @@ class Membership:
 
     async def remove(self, caller: Caller, name: str, force: bool) -> None:
         """Control never calls it again, so its certificate is worth nothing."""
-        _require_operator(caller)
+        caller.require_operator()
         self._require_fleet()
 
         def record(db: Connection) -> None:
@@ -194,8 +194,7 @@ class Membership:
                 raise SpaceError(
                     Code.CONFLICT, f"{name} alone has {has}; {remedy}", {"reason": "worker_in_use"}
                 )
-            failed = (each.shape for each in sandboxes.failed_on(db, name))
-            if not force and any(each and each.runtime.has_own_disk for each in failed):
+            if not force and _may_have_disks(db, name):
                 message = f"{name} may have the disks of failed microVMs; boot or delete them, or use force"
                 raise SpaceError(Code.CONFLICT, message, {"reason": "worker_in_use"})
             for each in sandboxes.depending_on(db, name):

@@ -15,7 +15,7 @@ from spacebox.host.settings import Settings
 from spacebox.model import limits
 from spacebox.model import pools as kinds
 from spacebox.model.accounts import Caller
-from spacebox.model.errors import SpaceError, excerpt, forbidden, not_found, unmet
+from spacebox.model.errors import SpaceError, excerpt, not_found, unmet
 from spacebox.model.fleet import Mode, Worker
 from spacebox.model.parcels import Kind
 from spacebox.model.sandboxes import Sandbox
@@ -43,11 +43,6 @@ class Pool:
     """The operator's. None follows demand."""
     report: wire.PoolReport
     worker_id: str
-
-
-def _require_operator(caller: Caller) -> None:
-    if not caller.operator:
-        raise forbidden("only the operator can see or size the pools")
 
 
 class Pools:
@@ -145,7 +140,7 @@ class Pools:
         return []
 
     async def all(self, caller: Caller) -> list[Pool]:
-        _require_operator(caller)
+        caller.require_operator()
         found = await self._tell(self._fleet.reachable())
         realms = {pool.report.realm for pool in found}
         names = await self._db.read(lambda db: {realm: pools.template_names(db, realm) for realm in realms})
@@ -166,7 +161,7 @@ class Pools:
         slots: int | None,
     ) -> None:
         """With no `slots`, it follows demand again."""
-        _require_operator(caller)
+        caller.require_operator()
         resources.check(self._settings.largest_size)
         limits.check_range(slots or 0, 0, limits.POOL_SLOTS, "slots")
         wanted = parse_reference(text)

@@ -14,9 +14,10 @@ from sqlalchemy import Connection
 
 from spacebox.control import changes
 from spacebox.control.activity import Activity
-from spacebox.control.agents import AgentConnection, Agents, Quota
+from spacebox.control.agents import AgentConnection, Agents
 from spacebox.control.identity import RECHECK_SECONDS, still_holds
 from spacebox.control.sandboxes import Sandboxes, owned
+from spacebox.control.turnstile import Turnstile
 from spacebox.model import limits, times
 from spacebox.model.accounts import LINK_PREFIX, Caller, ScopedToken
 from spacebox.model.errors import Code, SpaceError, forbidden, unmet
@@ -112,7 +113,7 @@ class Ports:
         self._changes = feed
         self._key = hmac.digest(master_key, b"preview links", "sha256")
         # Below the limit on streams, so that visitors cannot crowd out commands.
-        self._tunnels = Quota(limits.TUNNELS_PER_SANDBOX, "connections to one sandbox's ports")
+        self._tunnels = Turnstile(limits.TUNNELS_PER_SANDBOX, "connections to one sandbox's ports")
 
     async def exposures(self, org_id: str, sandbox_id: str) -> list[Exposure]:
         return await self._db.read(

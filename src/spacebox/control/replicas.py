@@ -43,6 +43,11 @@ class _Asked:
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
 
+def _fits(message: Message) -> bool:
+    """One that PostgreSQL refuses would hold up all the others."""
+    return len(json.dumps(message)) < signals.PAYLOAD_BYTES - 101
+
+
 def _payloads(sender: str, messages: list[Message]) -> Iterator[str]:
     batch, size = [json.dumps(sender)], 100
     for text in map(json.dumps, messages):
@@ -70,6 +75,8 @@ class Replicas(Peers):
         self._asked: dict[str, _Asked] = {}
         self._numbers = itertools.count()
         self._released: set[str] = set()
+        self._taken_over: set[str] = set()
+        """Kept for the next look, if it is not known whether the claims were committed."""
         self._tidy = asyncio.Event()
         self._tasks: asyncio.TaskGroup | None = None
 
@@ -85,8 +92,8 @@ class Replicas(Peers):
         return {name for name, age in self._ages.items() if age < _FRESH_SECONDS} - {self.id}
 
     def _send(self, *messages: Message) -> None:
-        if len(self._outbox) < _MOST_WAITING:  # else this replica's lease ends, and the others look again
-            self._outbox += messages
+        if len(self._outbox) < _MOST_WAITING:  # else the database has long been away, which is a gap for all
+            self._outbox += filter(_fits, messages)
         self._due.set()
 
     def tell(self, news: News, *texts: str) -> None:
@@ -132,8 +139,8 @@ class Replicas(Peers):
                     asked.news.set()
             elif name and self._tasks:
                 self._tasks.create_task(self._answer(topic, text, name))
-            else:
-                self._spread(topic, text)
+            else:  # behind the first step of an answer, which it may be about
+                asyncio.get_running_loop().call_soon(self._spread, topic, text)
 
     def take_in(self, db: Connection, name: str) -> bool:
         return claims.take(db, name, self.id)
@@ -169,8 +176,13 @@ class Replicas(Peers):
         return set(names) - await self._db.read(partial(claims.taken, names=names)) if names else set()
 
     async def abandoned(self) -> set[str]:
-        take = partial(claims.take_abandoned, replica_id=self.id, count=_ABANDONED_AT_ONCE)
-        return await self._db.write(partial(take, before=times.now() - _ABANDONED_AFTER), self.id)
+        def take(db: Connection) -> None:
+            before = times.now() - _ABANDONED_AFTER
+            self._taken_over |= claims.take_abandoned(db, self.id, before, _ABANDONED_AT_ONCE)
+
+        await self._db.write(take, self.id)
+        found, self._taken_over = self._taken_over, set()
+        return found
 
     async def join(self) -> None:
         def record(db: Connection) -> None:

@@ -9,13 +9,14 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from spacebox.control import keys, updates
+from spacebox.control import gateway_authority, updates
 from spacebox.control.controller import Controller
 from spacebox.control.keyring import Keyring
 from spacebox.control.operations import Operations
+from spacebox.control.sealing import rewrap
 from spacebox.model import occasions, times
 from spacebox.model.accounts import Caller
-from spacebox.model.errors import SpaceError, forbidden
+from spacebox.model.errors import SpaceError
 from spacebox.model.keyrings import Ring
 from spacebox.model.operations import Operation
 from spacebox.store import sandboxes, sealed
@@ -29,11 +30,6 @@ _LOOK_SECONDS = 3
 def _is_due(ring: Ring) -> bool:
     ends = (ring.sealing_overlaps_until, ring.authority_overlaps_until)
     return not ring.announced or any(each and each <= times.now() for each in ends)
-
-
-def _require_operator(caller: Caller) -> None:
-    if not caller.operator:
-        raise forbidden("only the operator can do that")
 
 
 class Rotation:
@@ -56,7 +52,7 @@ class Rotation:
         return ring
 
     def _reseal(self, db: Connection) -> int:
-        return sealed.change_all(db, partial(keys.rewrap, sealing=self._keyring.load(db).sealing))
+        return sealed.change_all(db, partial(rewrap, sealing=self._keyring.load(db).sealing))
 
     def _announce(self, db: Connection) -> list[Operation]:
         live = filter(None, (sandboxes.lock(db, each) for each in sandboxes.ids_in(db, updates.GOVERNED)))
@@ -81,12 +77,12 @@ class Rotation:
         return queued
 
     async def read(self, caller: Caller) -> Ring:
-        _require_operator(caller)
+        caller.require_operator()
         return await self._keyring.refresh()
 
     async def rotate(self, caller: Caller, overlap: timedelta, *, authority: bool, sealing: bool) -> Ring:
         """Returns once every secret has the new key, and every running sandbox the new CA."""
-        _require_operator(caller)
+        caller.require_operator()
         occasions.note(authority=authority, secrets=sealing, overlap=f"{overlap.total_seconds():.0f}s")
 
         def begin(db: Connection) -> None:
@@ -95,7 +91,7 @@ class Rotation:
                 ring = ring.with_sealing_key(secrets.token_hex(32), now, overlap)
             if authority:
                 replaced = self._keyring.authority_in(ring).successor
-                ring = ring.with_successor(keys.new_authority().decode(), replaced, now, overlap)
+                ring = ring.with_successor(gateway_authority.new_authority().decode(), replaced, now, overlap)
             self._keyring.store(db, ring)
 
         await self._db.write(begin)

@@ -107,8 +107,7 @@ class Sandboxes:
 
     async def suspend_all(self, caller: Caller) -> list[Operation]:
         """Of every organization, before the host is shut down."""
-        if not caller.operator:
-            raise SpaceError(Code.FORBIDDEN, "only the operator can suspend every sandbox")
+        caller.require_operator()
 
         def record(db: Connection) -> list[Operation]:
             awake = {State.RUNNING, State.PAUSING, State.PAUSED, State.SUSPENDING, *states.COMING_UP}

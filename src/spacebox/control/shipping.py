@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from spacebox.control import changes, stock
 from spacebox.control.fleet import Fleet
 from spacebox.control.peers import Peers
-from spacebox.control.worker_link import WorkerAway, WorkerLink
+from spacebox.control.worker_link import WorkerAway, WorkerLink, parse
 from spacebox.model import times
 from spacebox.model.errors import SpaceError
 from spacebox.model.fleet import LOCAL
@@ -25,7 +25,7 @@ from spacebox.model.parcels import Blob, Kind, Saved, split
 from spacebox.store import blobs
 from spacebox.store.database import Database
 from spacebox.store.objects import Objects
-from spacebox.wire import codec, frames
+from spacebox.wire import frames
 from spacebox.wire import parcels as wire
 from spacebox.wire.framed import read_frame
 from spacebox.wire.racing import first_of, within
@@ -52,7 +52,7 @@ async def sent_by(
         except OSError as error:
             raise WorkerAway(error) from None
         if kind == frames.ERROR:
-            raise codec.decode(Fault, payload).error()
+            raise parse(Fault, payload).error()
         return kind, payload
 
     async def chunks() -> AsyncIterator[bytes]:
@@ -60,7 +60,7 @@ async def sent_by(
             yield found[1]
 
     try:
-        yield codec.decode(wire.Contents, (await frame())[1]).saved, chunks()
+        yield parse(wire.Contents, (await frame())[1]).saved, chunks()
     finally:
         writer.transport.abort()
 
@@ -106,7 +106,7 @@ class Shipping:
                 await self._db.write(partial(blobs.add, blob=(blob := replace(blob, saved=saved))), blob.key)
                 checksum, size = await objects.put(blob.key, chunks)
             for need in saved.needs if saved else ():
-                if split(need)[0] in (Kind.PROGRAM, Kind.DRIVE):
+                if need.partition("/")[0] in (Kind.PROGRAM, Kind.DRIVE):
                     await self.store(need, worker_id)
             if saved and worker_id == LOCAL:
                 await self.vouch(saved.host_programs, worker_id)

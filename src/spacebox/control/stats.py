@@ -5,11 +5,12 @@ from contextlib import suppress
 from spacebox.control.agents import Agents
 from spacebox.control.fleet import Fleet
 from spacebox.control.sandboxes import Sandboxes
+from spacebox.control.worker_link import parse
 from spacebox.model.errors import SpaceError
 from spacebox.model.limits import MIB
 from spacebox.model.sandboxes import Sample, Sandbox, Stats
 from spacebox.model.states import State
-from spacebox.wire import codec, gateway
+from spacebox.wire import gateway
 from spacebox.wire import worker as wire
 from spacebox.wire.agent import UsageReply
 
@@ -35,9 +36,9 @@ class Statistics:
         host = await self._fleet.of(sandbox).ask(wire.Measure(sandbox.id, sandbox.generation), wire.Measures)
         guest = await self._agents.call(sandbox, "usage", UsageReply)
         counts = gateway.Counts()
-        with suppress(SpaceError, ValueError):
+        with suppress(SpaceError):
             reply = await self._fleet.of(sandbox).ask_gateway(gateway.Count(sandbox.id), _GATEWAY_SECONDS)
-            counts = codec.decode(gateway.Counts, reply)
+            counts = parse(gateway.Counts, reply)
         return Stats(
             cpus=host.cpus,
             cpu_microseconds=host.cpu_microseconds,

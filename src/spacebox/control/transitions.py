@@ -164,7 +164,7 @@ def elsewhere(db: Connection, operation: Operation, placer: Placer, avoid: Colle
     return None
 
 
-def _next_step(db: Connection, operation: Operation, sandbox: Sandbox) -> Action | None:
+def _next_step(operation: Operation, sandbox: Sandbox) -> Action | None:
     """A rollback and a recovery go on as a wake or a start."""
     if operation.action not in (Action.ROLLBACK, Action.RECOVER) or not operation.outcome.snapshot_id:
         return operation.action
@@ -206,7 +206,7 @@ def claim(db: Connection, sandbox_id: str, placer: Placer, turn: Turn) -> Claim 
             return Claim(operation, sandbox)
         if sandbox and operation.action is Action.RECOVER and not operation.outcome.snapshot_id:
             return Claim(checkpoints.fall_back(db, operation, sandbox), None)
-        action = _next_step(db, operation, sandbox) if sandbox else None
+        action = _next_step(operation, sandbox) if sandbox else None
         if begun := sandbox and action and _begin(db, operation, action, sandbox, placer, turn):
             if action in (Action.CHECKPOINT, Action.FORK):
                 checkpoints.begin(db, operation, begun)

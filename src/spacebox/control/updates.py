@@ -66,16 +66,12 @@ def _check_cpus(sandbox: Sandbox, vcpu: int) -> None:
         raise unmet(message, "fixed_cpus")
 
 
-def amend_policy(db: Connection, sandbox: Sandbox, policy: Policy) -> None:
-    """For a change that needs no further secret, and no further feature of its worker's."""
-    egress = replace(sandbox.egress, policy=policy, version=sandbox.egress.version + 1)
-    sandboxes.update(db, sandbox, egress=egress, updated_at=times.now())
-
-
-def regrant(db: Connection, sandbox: Sandbox, why: str) -> Operation:
-    """For a change to what its policy is sent with."""
-    sandboxes.update(db, sandbox, egress=replace(sandbox.egress, version=sandbox.egress.version + 1))
-    return operations.add(db, sandbox.org_id, Action.UPDATE, sandbox.id, why, times.now())
+def regrant(db: Connection, sandbox: Sandbox, why: str, policy: Policy | None = None) -> Operation:
+    """For a change to what its policy is sent with, or to one that needs no further secret or feature."""
+    egress, now = replace(sandbox.egress, version=sandbox.egress.version + 1), times.now()
+    amended = {"egress": replace(egress, policy=policy), "updated_at": now} if policy else {"egress": egress}
+    sandboxes.update(db, sandbox, **amended)
+    return operations.add(db, sandbox.org_id, Action.UPDATE, sandbox.id, why, now)
 
 
 async def in_force(waits: Operations, queued: Sequence[Operation], what: str) -> None:
@@ -145,8 +141,7 @@ class Updates:
             sandbox = _changeable(db, caller.org_id, sandbox_id)
             allowed = tuple(dict.fromkeys((*sandbox.egress.policy.allow, *entries)))
             limits.check_range(len(allowed), 1, limits.POLICY_ENTRIES, "the number of allowed entries")
-            amend_policy(db, sandbox, replace(sandbox.egress.policy, allow=allowed))
-            return operations.add(db, caller.org_id, Action.UPDATE, sandbox_id, "queued", now)
+            return regrant(db, sandbox, "queued", replace(sandbox.egress.policy, allow=allowed))
 
         made = idempotency.Key.of(caller.org_id, "allow", key, sandbox_id, entries)
         return await self._sandboxes.accept(made, record)

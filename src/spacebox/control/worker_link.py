@@ -52,6 +52,14 @@ class WorkerAway(SpaceError):
         self.cause = cause
 
 
+def parse(shape: type[T], payload: bytes) -> T:
+    """What a worker or its gateway has sent, which must not end the task that asked."""
+    try:
+        return codec.decode(shape, payload)
+    except ValueError:
+        raise SpaceError(Code.UPSTREAM_ERROR, "the worker broke the protocol", retryable=False) from None
+
+
 async def _payload(reply: Reply) -> bytes:
     return reply.payload
 
@@ -84,7 +92,9 @@ class WorkerLink:
         take: Callable[[Reply], Awaitable[T]],
         body: socket.socket | None,
     ) -> T:
-        supplies, occasion = _SUPPLIES, occasions.current()
+        # To supply a parcel's own transfer would wait for that very transfer.
+        supplies = 0 if isinstance(call, parcels.Take | parcels.Send) else _SUPPLIES
+        occasion = occasions.current()
         request = codec.encode(wire.Request(call, occasion.request_id, occasion.operation_id, occasion.trace))
         while True:
             try:
@@ -96,7 +106,7 @@ class WorkerLink:
                         return await take(reply)
             except OSError as error:
                 raise WorkerAway(error) from None
-            refusal = codec.decode(Fault, reply.payload).error()
+            refusal = parse(Fault, reply.payload).error()
             lacking, supplies = refusal.details.pop(LACKING, "").split(), supplies - 1
             if not (
                 lacking and supplies >= 0 and await self._supply(self.id, wire.parcels_of(call), lacking)
@@ -105,19 +115,19 @@ class WorkerLink:
 
     async def ask(self, call: _Question, reply: type[T]) -> T:
         seconds = _LIFECYCLE_SECONDS if isinstance(call, wire.Inspect | wire.Provide) else _QUICK_SECONDS
-        return codec.decode(reply, await self._exchange(call, seconds, _payload))
+        return parse(reply, await self._exchange(call, seconds, _payload))
 
     async def start(self, call: wire.Start) -> Started:
         async def take(reply: Reply) -> Started:
-            return codec.decode(Started, reply.payload)
+            return parse(Started, reply.payload)
 
         return await self._exchange(call, _LIFECYCLE_SECONDS, take)
 
     async def save(self, call: wire.Save) -> wire.SnapshotReport:
-        return codec.decode(wire.SnapshotReport, await self._exchange(call, _LIFECYCLE_SECONDS, _payload))
+        return parse(wire.SnapshotReport, await self._exchange(call, _LIFECYCLE_SECONDS, _payload))
 
     async def work_on_layers(self, call: layers.Call, reply: type[T], body: socket.socket | None = None) -> T:
-        return codec.decode(reply, await self._exchange(call, _LIFECYCLE_SECONDS, _payload, body))
+        return parse(reply, await self._exchange(call, _LIFECYCLE_SECONDS, _payload, body))
 
     async def tell(
         self,

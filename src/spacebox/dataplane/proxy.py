@@ -26,7 +26,7 @@ _EVENTS_PER_TURN = 16
 _PARTING_SECONDS = 1
 _MOST_INFORMATIONAL = 16
 _GUEST_MESSAGE_BYTES = 16 * limits.MIB  # Limit on commands and ports: A WebSocket message from a port
-_UNFINISHED_BYTES = 64 * limits.MIB
+_UNFINISHED_BYTES = 64 * limits.MIB  # Limit on commands and ports: A sandbox's such messages under way
 _NORMAL, _BAD_GATEWAY = 1000, 1014
 
 _unfinished: Counter[str] = Counter()

@@ -4,9 +4,10 @@ from contextlib import suppress
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from spacebox.control.agents import AgentConnection, Quota
+from spacebox.control.agents import AgentConnection
 from spacebox.control.ports import Visit
 from spacebox.control.service import Control
+from spacebox.control.turnstile import Turnstile
 from spacebox.dataplane import tokens
 from spacebox.dataplane.conversation import NORMAL, REFUSED, Conversation, Refusal
 from spacebox.dataplane.frames import Framer, error_frame, last_event_id
@@ -58,7 +59,9 @@ def _attach_code(error: SpaceError, authenticated: bool) -> str:
 class Attaches:
     def __init__(self, control: Control) -> None:
         self._control = control
-        self._strangers = Quota(limits.UNAUTHENTICATED_SOCKETS, "sockets without a token from one address")
+        self._strangers = Turnstile(
+            limits.UNAUTHENTICATED_SOCKETS, "sockets without a token from one address"
+        )
 
     async def _first_frame_token(self, socket: WebSocket, conversation: Conversation) -> str:
         try:

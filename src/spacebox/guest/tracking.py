@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spacebox.guest.command import Json
 
-_MOST_FILES = 10_000
+_MOST_FILES = 10_000  # Limit on files: Changed paths that tracking keeps
 _MOST_BYTES = 2 * 1024 * 1024
 
 

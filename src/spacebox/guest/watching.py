@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spacebox.guest.command import Json
 
-MOST_FOLDERS = 16384  # Limit on files: Folders under a watch
+MOST_FOLDERS = 16384  # Limit on files: Folders under a watch, or tracked ones
 LOST = "lost"
 
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE, _DELETE_SELF = (

@@ -73,7 +73,9 @@ class Settings(ClusterSettings, OversightSettings):
     api_ca_file: Path | None = setting(
         None, values.path, "For clients: the certificates to trust for the API, in place of the usual ones."
     )
-    template: str = setting("seed:latest", str, "For clients: the template of a new sandbox.")
+    template: str = setting(
+        "seed:latest", str, "A client's default template, and the one that the server keeps warm."
+    )
     runtimes: tuple[RuntimeName, ...] = setting(
         (RuntimeName.FIRECRACKER, RuntimeName.GVISOR),
         values.runtimes,

@@ -22,7 +22,7 @@ P = ParamSpec("P")
 
 WORKSPACE: ContextVar[Workspace] = ContextVar("workspace")
 
-_LISTED = 300
+_LISTED = 300  # Limit on files: Entries in a listing through MCP
 _INSTRUCTIONS = (
     "A disposable Linux machine, made at the first call. Files and background processes last from call to "
     "call. Its size and its network are the operator's choice. Take a checkpoint before a risky step, and "

@@ -105,6 +105,10 @@ class Caller:
         if not self.can(ability):
             raise forbidden(f"this token lacks the ability {ability}")
 
+    def require_operator(self) -> None:
+        if not self.operator:
+            raise forbidden("only the operator can do that")
+
     def cap(self, expiry: datetime) -> datetime:
         """Nothing that a scoped token hands out outlasts it."""
         return min(expiry, self.scope.expires_at) if self.scope else expiry

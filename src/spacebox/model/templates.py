@@ -6,13 +6,14 @@ import re
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 
+from spacebox.model import limits
 from spacebox.model.apps import App
 from spacebox.model.errors import excerpt, invalid
 from spacebox.model.idle import IdlePolicy
 from spacebox.model.shapes import Resources
 
-_NAME = r"(?!\.\.?(?:[:@]|$))[A-Za-z0-9._-]{1,255}"
-_TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
+_NAME = rf"(?!\.\.?(?:[:@]|$))[A-Za-z0-9._-]{{1,{limits.TEMPLATE_NAME_CHARACTERS}}}"
+_TAG = rf"[A-Za-z0-9_][A-Za-z0-9_.-]{{0,{limits.TAG_CHARACTERS - 1}}}"
 _REFERENCE = re.compile(rf"(?P<name>{_NAME})(?::(?P<tag>{_TAG})|@(?P<digest>sha256:[0-9a-f]{{12,64}}))?")
 
 

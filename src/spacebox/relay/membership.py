@@ -106,7 +106,10 @@ class Membership:
             or certificate.public_key() != self._key.public_key()
         ):
             raise unmet(f"{url} is another installation than this worker's, or than its token's")
-        files.replace(self._home.admission, codec.encode(admission))
+        try:
+            files.replace(self._home.admission, codec.encode(admission))
+        except OSError as error:  # a full disk must not cut off the deletes that would make room
+            log.warning("the new certificate is kept in memory alone: %s", error.strerror)
         self._renew_at = (time.time() + certificate.not_valid_after_utc.timestamp()) / 2
         self._admission = admission
         return admission

@@ -84,6 +84,7 @@ def backup(task: Task) -> None:
         from spacebox.control import backups, installation
 
         db = installation.open_database(task.settings)
+        await db.read(backups.require_current)
         parts = await installation.open_parts(task.settings, db, apart=task.arguments["apart"])
         return await backups.write(parts, out, carried, live=task.arguments["live"])
 
@@ -111,7 +112,7 @@ def restore(task: Task) -> None:
         raise unmet(f"{home.root} holds sandboxes; restore into a new SPACE_HOME")
 
     async def work() -> object:
-        from spacebox.control import backups, installation
+        from spacebox.control import installation, restoring
         from spacebox.store import objects
 
         def keep_keys() -> None:
@@ -122,14 +123,14 @@ def restore(task: Task) -> None:
 
         try:
             with zipfile.ZipFile(source) as archive:
-                manifest = backups.read_manifest(archive)
+                manifest = restoring.read_manifest(archive)
                 if (settings.master_key or manifest.master_key).lower() != manifest.master_key:
                     raise unmet(
                         "SPACE_MASTER_KEY is not the backup's; unset it, and the restore says where that is"
                     )
                 store = installation.open_objects(settings, apart=False)[0]
                 db, shared = installation.open_database(settings), bool(settings.database_url)
-                counts = await backups.restore(
+                counts = await restoring.restore(
                     db, store or objects.Folder(home.blobs), archive, manifest, shared, keep_keys
                 )
                 db.close()

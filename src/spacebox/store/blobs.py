@@ -44,9 +44,8 @@ def add(db: Connection, blob: Blob) -> None:
         db.execute(blob_needs.insert(), [{"key": blob.key, "parcel": each} for each in set(blob.saved.needs)])
 
 
-def replace(db: Connection, blob: Blob) -> bool:
-    """False if it has been given up meanwhile."""
-    return db.execute(blobs.update().filter_by(key=blob.key), vars(blob)).rowcount == 1
+def replace(db: Connection, blob: Blob) -> None:
+    db.execute(blobs.update().filter_by(key=blob.key), vars(blob))
 
 
 def _dropped(now: datetime) -> dict[str, object]:

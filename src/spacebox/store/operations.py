@@ -27,7 +27,8 @@ from spacebox.store.schema import operation_events, operations
 _ALL = select(*(column for column in operations.c if column.name != "position"))
 _GET = _ALL.where(operations.c.id == bindparam("operation"))
 _OPEN = _ALL.where(operations.c.sandbox_id == bindparam("sandbox"), operations.c.completed_at.is_(None))
-_OLDEST_OPEN = _OPEN.order_by(operations.c.position).limit(1)
+_OPEN_IN_ORDER = _OPEN.order_by(operations.c.position)
+_OLDEST_OPEN = _OPEN_IN_ORDER.limit(1)
 _NEWEST_OPEN = _OPEN.order_by(operations.c.position.desc()).limit(1)
 _UPDATE = operations.update().where(operations.c.id == bindparam("operation"))
 
@@ -93,7 +94,7 @@ def note(db: Connection, operation: Operation, outcome: Outcome) -> Operation:
 
 
 def all_open(db: Connection, sandbox_id: str) -> list[Operation]:
-    return every(Operation, db.execute(_OPEN, {"sandbox": sandbox_id}))
+    return every(Operation, db.execute(_OPEN_IN_ORDER, {"sandbox": sandbox_id}))
 
 
 def of_sandbox(db: Connection, sandbox_id: str, since: datetime) -> list[Operation]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from spacebox.model.shapes import RuntimeName
 from spacebox.model.volumes import Mount, Volume
 from spacebox.store.rows import every, first
 from spacebox.store.schema import volume_uses, volumes
@@ -49,10 +50,15 @@ def on(db: Connection, worker_id: str) -> list[Volume]:
     return every(Volume, db.execute(select(volumes).filter_by(worker_id=worker_id)))
 
 
-def settle(db: Connection, org_id: str, worker_id: str) -> bool:
-    """Gives it those of the organization that have none. False if there were none."""
-    query = volumes.update().filter_by(org_id=org_id, worker_id=None).values(worker_id=worker_id)
-    return bool(db.execute(query).rowcount)
+def lock_unsettled(db: Connection, org_id: str) -> None:
+    query = select(volumes.c.id).filter_by(org_id=org_id, worker_id=None)
+    db.execute(query.order_by(volumes.c.id).with_for_update()).all()
+
+
+def settle(db: Connection, org_id: str, runtime: RuntimeName, worker_id: str) -> None:
+    """Gives it those of the organization that have none, and that are that runtime's."""
+    query = volumes.update().filter_by(org_id=org_id, runtime=runtime, worker_id=None)
+    db.execute(query.values(worker_id=worker_id))
 
 
 def unsettle(db: Connection, volume_id: str) -> None:

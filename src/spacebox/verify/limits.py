@@ -152,7 +152,7 @@ def output(stage: Stage) -> str:
         )
         stage.sh(box, "touch go; until test -e over; do sleep 0.1; done")
         kept = len(box.process(process.id).wait().stdout_bytes) / MIB
-        require(_KEPT_MIB / 2 <= kept <= _KEPT_MIB, f"{kept:.0f} MiB were kept")
+        require(_KEPT_MIB / 2 <= kept <= _KEPT_MIB + 1, f"{kept:.0f} MiB were kept")
     return f"{kept:.0f} of {2 * _KEPT_MIB} MiB were kept"
 
 

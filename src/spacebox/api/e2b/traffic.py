@@ -11,9 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 from spacebox.api.e2b import filesystem, names, processes, rpc, transfers
 from spacebox.api.e2b.calls import Call, basic_user
 from spacebox.api.origins import host_of
-from spacebox.control.agents import Quota
 from spacebox.control.derived_tokens import Purpose
 from spacebox.control.service import Control
+from spacebox.control.turnstile import Turnstile
 from spacebox.dataplane.previews import Admission, Previews
 from spacebox.model import ids, occasions, states
 from spacebox.model.errors import Code, SpaceError, invalid
@@ -79,7 +79,7 @@ class Traffic:
     def __init__(self, control: Control) -> None:
         self._control = control
         self._previews = Previews(control)
-        self._searches = Quota(_SEARCHES, "signed addresses of one client at a time")
+        self._searches = Turnstile(_SEARCHES, "signed addresses of one client at a time")
 
     def _subject(self, connection: HTTPConnection, purpose: Purpose) -> str | None:
         token = connection.headers.get(_ACCESS if purpose is Purpose.ACCESS else _TRAFFIC)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from spacebox.api.native.operations import Operation, show_operation
 from spacebox.control.service import Control
-from spacebox.model import operations
+from spacebox.model import limits, operations
 from spacebox.model.operations import OPEN
 
 ACCEPTING: dict[str, Any] = {"status_code": 202, "response_model_exclude_unset": True}
@@ -33,7 +33,7 @@ def _seconds_to_wait(prefer: str | None) -> int:
     for entry in (prefer or "").lower().replace(" ", "").split(","):
         name, _, value = entry.partition("=")
         if name == "wait" and value.isascii() and value.isdigit():
-            return min(int(value[:9]), 60)
+            return min(int(value[:9]), limits.HELD_REPLY_SECONDS)
     return 0
 
 

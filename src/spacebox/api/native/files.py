@@ -271,7 +271,7 @@ def router(control: Control) -> APIRouter:
     async def disable(
         request: Request, sandbox_id: str, key: IdempotencyKey, body: AsUser | None = None
     ) -> Monitoring:
-        """Stop that, and forget them."""
+        """Stop tracking changes, and forget them."""
         await cases.untrack(_at(request, sandbox_id, body), key)
         return Monitoring(monitoring_enabled=False, observed_since=None)
 

@@ -85,7 +85,7 @@ def router(control: Control) -> APIRouter:
 
     @routes.get("/sandboxes/{sandbox_id}/usage", operation_id="getSandboxUsage", responses=errors(404, 503))
     async def get_sandbox_usage(request: Request, sandbox_id: str) -> History:
-        """The same of one sandbox, for the last hour."""
+        """What one sandbox has used in the last hour, as its host has seen it."""
         sandbox = await control.sandboxes.get(*target(request, sandbox_id))
         samples = await control.statistics.history(sandbox)
         return History(memory_limit_bytes=_limit(sandbox), samples=list(map(_show, samples)))

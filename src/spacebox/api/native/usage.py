@@ -87,7 +87,7 @@ def router(control: Control) -> APIRouter:
 
     @routes.get("/sandboxes/{sandbox_id}/metrics-stream", operation_id="streamSandboxMetrics", **streaming)
     async def stream_metrics(request: Request, sandbox_id: str) -> Response:
-        """The same every second while it runs, until it is deleted."""
+        """Stream what a sandbox uses, every second while it runs, until it is deleted."""
         await control.sandboxes.get(*(place := target(request, sandbox_id)))
 
         async def chunks() -> sse.Chunks:

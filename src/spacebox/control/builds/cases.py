@@ -9,13 +9,13 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from spacebox.control import changes, templates
-from spacebox.control.agents import Quota
 from spacebox.control.builds import publishing
 from spacebox.control.builds.builder import Builder
 from spacebox.control.builds.images import Images
 from spacebox.control.builds.workshop import Workshops, key_of
 from spacebox.control.grants import Grants
 from spacebox.control.sandboxes import owned
+from spacebox.control.turnstile import Turnstile
 from spacebox.host.settings import Settings
 from spacebox.model import ids, limits, times
 from spacebox.model.accounts import Caller
@@ -98,7 +98,7 @@ class Builds:
         self._images = found
         self._grants = grants
         self._changes = feed
-        self._uploading = Quota(limits.BUILDS_AT_ONCE, "uploads at a time")
+        self._uploading = Turnstile(limits.BUILDS_AT_ONCE, "uploads at a time")
 
     async def has_upload(self, org_id: str, name: str) -> bool:
         """If so, it is kept for another hour."""

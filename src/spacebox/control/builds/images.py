@@ -22,7 +22,7 @@ from spacebox.model.quotas import whole_mib
 from spacebox.wire import layers as wire
 from spacebox.wire.grants import Grant
 
-_INDEXES = 4
+_INDEXES = 4  # Limit on templates: The nesting of an image's indexes
 _WANTS_LOGIN = re.compile(r"unauthorized|authentication required|invalid username|denied")
 
 

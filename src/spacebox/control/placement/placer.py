@@ -131,6 +131,9 @@ class Placer:
         last_resort: bool = False,
     ) -> Worker:
         """The worker of its next generation."""
+        assert sandbox.shape
+        if sandbox.spec.mounts:  # or two starts would each take them to a worker of their own
+            volumes.lock_unsettled(db, sandbox.org_id)
         if self._fleet.is_local:
             worker = self._fleet.workers[LOCAL]
         else:
@@ -140,9 +143,11 @@ class Placer:
             if holder and not holder.reachable:
                 raise fleet.unreachable("the one worker that has the snapshot")
             worker = self._choose(db, sandbox, need, avoid, stay, last_resort)
+            while workers.get(db, worker.id) is None:  # the view has yet to hear of its removal
+                worker = self._choose(db, sandbox, need, avoid := (*avoid, worker.id), stay, last_resort)
             if holder and sandbox.snapshot_id and worker.id != holder.id:
                 raise MustStore(Kind.SNAPSHOT.of(sandbox.snapshot_id), holder.id)
             self._fleet.count_in(worker, need.shape.size.memory_mib, need.pools)
         if sandbox.spec.mounts:
-            volumes.settle(db, sandbox.org_id, worker.id)
+            volumes.settle(db, sandbox.org_id, sandbox.shape.runtime, worker.id)
         return worker
