@@ -49,7 +49,13 @@ LEAKY = [
         [(ROOT, END, "import os; AGENT_VARIABLES += tuple(map('='.join, os.environ.items()))")],
     ),
     Weakening("isolation.user", [("worker/agent.py", '"user": image.user', '"user": "root"')]),
-    Weakening("isolation.template", [(SPEC, 'f"{BASE}/agent", "ro"', 'f"{BASE}/agent", "rw"')]),
+    Weakening(
+        "isolation.template",
+        [
+            (SPEC, 'f"{BASE}/agent", "ro"', 'f"{BASE}/agent", "rw"'),
+            ("worker/runtimes/gvisor/runtime.py", "linux.MS_RDONLY | linux.MS_NODEV", "linux.MS_NODEV"),
+        ],
+    ),
 ]
 
 UNLIMITED = [

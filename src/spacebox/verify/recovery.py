@@ -12,6 +12,7 @@ _SECONDS = 20
 
 
 def _survives(stage: Stage, role: str) -> str:
+    stage.end_group()  # the last kill may have ended its sandboxes
     host, box = narrow(stage)
     if (process := host.roles().get(role)) is None:
         raise NotRun(f"this host runs no {role}")

@@ -22,7 +22,7 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const shortId = (id) => `${id.slice(0, id.indexOf("_") + 1)}…${id.slice(-8)}`;
 export const shortDigest = (digest) => digest.replace("sha256:", "").slice(0, 12);
 export const nameOf = (sandbox) => sandbox.name || shortId(sandbox.id);
-export const sandboxLink = (id, name) => link(`sandboxes/${id}`, name || h("span.mono", shortId(id)));
+export const sandboxLink = (id, name) => link(`sandboxes/${id}`, name || h("span.mono.whole", shortId(id)));
 export const withoutEscapes = (text) =>
   text.replace(/\x1b(\[[0-9;?]{0,32}[A-Za-z]|\][^\x07\n]{0,256}\x07)|\r(?=\n)/g, "").replaceAll("\r", "\n");
 
@@ -32,13 +32,18 @@ export function shell(argv) {
   return isLine ? argv[2] : argv.map(quoted).join(" ");
 }
 
+const UNITS = Object.entries({ d: 86400, h: 3600, min: 60 });
+
+// From the API's spelling, such as "21600s".
+export function duration(text) {
+  const seconds = parseFloat(text);
+  const [unit, length] = UNITS.find(([, each]) => seconds % each === 0) ?? ["s", 1];
+  return `${seconds / length} ${unit}`;
+}
+
 function relative(moment) {
   const seconds = Math.round((new Date(moment) - Date.now()) / 1000);
-  const [unit, length] = [
-    ["d", 86400],
-    ["h", 3600],
-    ["min", 60],
-  ].find(([, each]) => Math.abs(seconds) >= each) ?? ["s", 1];
+  const [unit, length] = UNITS.find(([, each]) => Math.abs(seconds) >= each) ?? ["s", 1];
   const span = `${Math.floor(Math.abs(seconds) / length)} ${unit}`;
   return seconds > 0 ? `in ${span}` : seconds > -5 ? "just now" : `${span} ago`;
 }

@@ -15,8 +15,10 @@ const ACTIONS = {
 };
 const KINDS = { system: "spacebox", visitor: "Not logged in", token: "A sandbox's token" };
 
+const howOf = (actor) => actor.credential_name ?? KINDS[actor.kind];
+
 export function actorOf({ actor }) {
-  const how = actor.credential_name ?? KINDS[actor.kind];
+  const how = howOf(actor);
   return actor.email && how ? `${actor.email} (${how})` : (actor.email ?? how);
 }
 
@@ -42,7 +44,10 @@ export function audit(signal) {
   const wanted = () => ({ action: values.action, since: sinceOf(values.age) });
   const columns = {
     Time: (each) => at(each.time),
-    Who: (each) => [actorOf(each), h("small.muted", each.address)],
+    Who: ({ actor, address }) => [
+      actor.email ?? howOf(actor),
+      h("small.muted", [actor.email && howOf(actor), address].filter(Boolean).join(" · ")),
+    ],
     Action: (each) => [capital(words(each.action)), " ", each.status && badge("failed", each.status)],
     Sandbox: (each) => each.sandbox_id && sandboxLink(each.sandbox_id),
     Details: detailsOf,

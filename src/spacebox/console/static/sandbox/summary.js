@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { lines } from "../charts.js";
 import { h, link } from "../dom.js";
-import { ago, bytes, milliseconds, percent, sandboxLink } from "../format.js";
+import { ago, bytes, duration, milliseconds, percent, sandboxLink } from "../format.js";
 import { live } from "../live.js";
 import { card, empty, facts, mono, muted, padded } from "../widgets.js";
 
@@ -34,7 +34,7 @@ function details(sandbox) {
     Worker: sandbox.worker,
     Created: ago(sandbox.created_at),
     "Last start": start && `${milliseconds(start.milliseconds.total)}, ${PATHS[start.path]}`,
-    "When idle": sandbox.idle_timeout && `${sandbox.idle_action} after ${sandbox.idle_timeout}`,
+    "When idle": sandbox.idle_timeout && `${sandbox.idle_action} after ${duration(sandbox.idle_timeout)}`,
     Deadline: sandbox.deadline && ago(sandbox.deadline),
     "Forked from": sandbox.forked_from && sandboxLink(sandbox.forked_from),
     Volumes: sandbox.volume_mounts.map((each) => `${each.volume} at ${each.mount}`).join(", "),
