@@ -9,6 +9,9 @@ from harness.api import Box, key
 from harness.egress import add_secret, curl, intercepting, rule
 from harness.waiting import until
 
+from spacebox.store import upgrade
+from spacebox.store.database import open_engine
+
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 DATA = [{"volume": "data", "permissions": "read_write"}]
@@ -87,6 +90,26 @@ def test_what_is_no_backup_or_a_newer_one_changes_nothing(new_server, tmp_path):
         archive.writestr("manifest.json", '{"format": 2, "version": "9.0"}')
     assert "spacebox 9.0 wrote this backup" in server.cli("restore", newer).stderr
     assert not server.home.master_key.exists()
+
+
+def test_a_damaged_backup_leaves_nothing_in_the_blob_store(new_server, tmp_path):
+    (source := new_server().start()).stop()
+    assert source.cli("backup", whole := tmp_path / "whole.zip").returncode == 0
+    with zipfile.ZipFile(whole) as read, zipfile.ZipFile(damaged := tmp_path / "damaged.zip", "w") as written:
+        for name in read.namelist():
+            written.writestr(name, b"damaged" if name.startswith("parcels/") else read.read(name))
+    assert "does not match its checksum" in (target := new_server()).cli("restore", damaged).stderr
+    assert [each for each in target.home.blobs.rglob("*") if each.is_file()] == []
+
+
+def test_a_backup_leaves_an_older_releases_database_as_it_is(new_server, tmp_path):
+    (server := new_server()).home.control.mkdir()
+    with open_engine(server.home.database).connect() as db:
+        upgrade.to(db, "0005")
+        db.commit()
+    assert "run `spacebox migrate` first" in server.cli("backup", tmp_path / "backup.zip").stderr
+    with open_engine(server.home.database).connect() as db:
+        assert upgrade.revision_of(db) == "0005"
 
 
 def test_a_home_is_never_served_from_another_database_than_its_own(new_server, postgresql_host, s3_host):

@@ -1,7 +1,10 @@
 """Hosts that are short of memory or of disk."""
 
+import shutil
 import subprocess
 from pathlib import Path
+
+from harness.waiting import until
 
 
 def overcommit_for(memory_mib):
@@ -18,8 +21,12 @@ class SmallDisk:
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2g,mode=700", "small", folder], check=True)
 
     def leave_free(self, mib):
-        used_kib = int(subprocess.check_output(["du", "-sk", self._folder]).split()[0])
-        subprocess.run(["mount", "-o", f"remount,size={used_kib + 1024 * mib}k", self._folder], check=True)
+        def shrunk():
+            """It is refused if more has been written meanwhile. A size of 0 would be no limit."""
+            size = max(1, shutil.disk_usage(self._folder).used + mib * 2**20)
+            return subprocess.run(["mount", "-o", f"remount,size={size}", self._folder]).returncode == 0
+
+        until(shrunk)
 
     def close(self):
         subprocess.run(["umount", "-l", self._folder], check=True)

@@ -6,11 +6,16 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from harness.waiting import until
 
+from spacebox.control.peers import News, Question
+from spacebox.control.replicas import Replicas
 from spacebox.model.accounts import Organization
 from spacebox.model.errors import Code, SpaceError
+from spacebox.model.shapes import RuntimeName
 from spacebox.model.states import Action
-from spacebox.store import accounts, claims, operations
+from spacebox.model.volumes import Volume
+from spacebox.store import accounts, claims, operations, volumes
 from spacebox.store.database import StoreAway
 from spacebox.store.postgresql import Postgresql
 
@@ -87,3 +92,47 @@ def test_text_that_postgresql_cannot_hold_is_the_callers_fault(replicas):
     with pytest.raises(SpaceError) as refusal:
         write(replicas[0], lambda db: accounts.organization_named(db, "a\0"))
     assert refusal.value.code is Code.INVALID_REQUEST
+
+
+def test_news_keeps_its_place_behind_a_question_and_outlasts_one_that_is_too_long(replicas):
+    async def talk():
+        heard, (sender, receiver) = asyncio.Queue(), (Replicas(each, each.replica_id) for each in replicas)
+        receiver.answer(Question.STAND_STILL, heard.put)
+        receiver.on(News.MOVING_ON, heard.put_nowait)
+        async with asyncio.timeout(30), asyncio.TaskGroup() as tasks:
+            for each in (sender, receiver):
+                await each.join()
+            running = [tasks.create_task(each.run()) for each in (sender, receiver)]
+            while not (receiver.is_connected and receiver.id in sender.everyone):
+                await asyncio.sleep(0.01)
+            tasks.create_task(sender.ask(Question.STAND_STILL, "question"))
+            await asyncio.sleep(0)
+            sender.tell(News.MOVING_ON, "x" * 9000, "news")
+            found = [await heard.get(), await heard.get()]
+            for each in running:
+                each.cancel()
+        return found
+
+    assert asyncio.run(talk()) == ["question", "news"]
+
+
+def test_a_start_that_waited_for_restored_volumes_sees_where_they_have_gone(replicas, postgresql, now):
+    made = (Volume(each, "org", each, 16, each, now, ready=True) for each in RuntimeName)
+    write(replicas[0], lambda db: [volumes.add(db, each) for each in made])
+    locked = threading.Event()
+
+    def first(db):
+        volumes.lock_unsettled(db, "org")
+        locked.set()
+        until(lambda: postgresql.query("postgres", "SELECT 1 FROM pg_locks WHERE NOT granted"))
+        volumes.settle(db, "org", RuntimeName.GVISOR, "one")
+
+    def second(db):
+        assert locked.wait(20)
+        volumes.lock_unsettled(db, "org")
+        return [volumes.get(db, each).worker_id for each in (RuntimeName.GVISOR, RuntimeName.FIRECRACKER)]
+
+    async def race():
+        return await asyncio.gather(replicas[0].write(first, "a"), replicas[1].write(second, "b"))
+
+    assert asyncio.run(race())[1] == ["one", None]
