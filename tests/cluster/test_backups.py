@@ -94,7 +94,7 @@ def test_what_is_no_backup_or_a_newer_one_changes_nothing(new_server, tmp_path):
 
 def test_a_damaged_backup_leaves_nothing_in_the_blob_store(new_server, tmp_path):
     (source := new_server().start()).stop()
-    assert source.cli("backup", whole := tmp_path / "whole.zip").returncode == 0
+    source.cli("backup", whole := tmp_path / "whole.zip").check_returncode()
     with zipfile.ZipFile(whole) as read, zipfile.ZipFile(damaged := tmp_path / "damaged.zip", "w") as written:
         for name in read.namelist():
             written.writestr(name, b"damaged" if name.startswith("parcels/") else read.read(name))

@@ -204,6 +204,7 @@ def test_a_sandbox_has_its_pod_for_as_long_as_it_has_an_instance(release):
 
     files.write(box, "/var/tmp/note", b"second")
     box.result("rollback", snapshot_name=snapshot)
+    box.act("wake")
     assert files.read(box, "/var/tmp/note") == b"first"
     await_pods(box)
 

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import conda
+from packaging.requirements import Requirement
 
 from spacebox.host import packages
 from spacebox.host.home import Home
@@ -95,7 +96,13 @@ def _wheels(task, folder):
     glibcs = ("2014", *(f"_2_{minor}" for minor in range(17, 42)))
     pip += ["--python-version=3.13", *(f"--platform=manylinux{glibc}_x86_64" for glibc in glibcs)]
     environment = os.environ | task.proxies | task.client_variables | task.arguments["environment"]
-    _run(*pip, f"--dest={folder}", "-r", CHECKOUT / "requirements.lock", env=environment)
+    # pip would judge the markers by its own Python. The Dockerfile checks the hashes.
+    locked = map(Requirement, re.findall(r"(?m)^(\w.*) \\$", (CHECKOUT / "requirements.lock").read_text()))
+    there = {"python_version": "3.13", "python_full_version": "3.13.0"}
+    wanted = (
+        f"{each.name}{each.specifier}" for each in locked if not each.marker or each.marker.evaluate(there)
+    )
+    _run(*pip, f"--dest={folder}", *wanted, env=environment)
 
 
 def _libraries(task, debian, root, archive, scratch):

@@ -24,7 +24,7 @@ def mcp(workspace: str | None, **given: Any) -> None:
     """Serve MCP on stdin and stdout, for a model that is to have a sandbox.
 
     It uses the running server, or else starts its own for the time. The options, and where there are none
-    the SPACE_MCP_ settings, are all that the model gets. Its sandboxes are deleted at the end.
+    the settings for MCP, are all that the model gets. Its sandboxes are deleted at the end.
     """
     from spacebox.mcp import stdio  # slow to import
     from spacebox.mcp.workspace import Terms
