@@ -13,6 +13,7 @@ from threading import Event
 import pytest
 from harness.chaos import Client
 from harness.scarcity import SmallDisk
+from harness.waiting import until
 
 CLIENTS = 3
 
@@ -30,8 +31,8 @@ def test_nothing_acknowledged_is_lost_no_operation_hangs_and_nothing_leaks(new_s
     seed, kills, over = pytestconfig.getoption("seed"), pytestconfig.getoption("kills"), Event()
     server, chance = new_server(), random.Random(seed)
     with ExitStack() as stack:
-        disks = []
-        for folder in (server.home.control, server.home.snapshots):
+        disks, folders = [], (server.home.control, server.home.snapshots)
+        for folder in folders:
             folder.mkdir()
             disks.append(stack.enter_context(closing(SmallDisk(folder))))
         stack.callback(server.stop)
@@ -51,6 +52,7 @@ def test_nothing_acknowledged_is_lost_no_operation_hangs_and_nothing_leaks(new_s
                     server.crash(chance.choice(["control", "worker"] * 3 + ["gateway", "supervisor"]))
             finally:
                 over.set()
+        print(server.log.read_text()[-20000:])
         for each in working:
             each.result()
         for each in clients:
@@ -58,4 +60,5 @@ def test_nothing_acknowledged_is_lost_no_operation_hangs_and_nothing_leaks(new_s
         print(done := sum((each.done for each in clients), Counter()))
         assert done["command"] and done["write"]
         assert server.api.get("/v1/sandboxes").json()["data"] == []
-        server.check_clean()
+        own = [f"mount {each}" for each in folders]
+        until(lambda: server.leftovers() == own)

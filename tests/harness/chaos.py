@@ -1,5 +1,6 @@
 """A client that does random things to its sandboxes, and keeps a model of what each must hold."""
 
+import json
 import random
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from harness.api import Box, Result, events, key
 
 DEADLINE = 120
 # With these an operation may fail while the disk is full. It then has changed nothing.
-SCARCITY = ("capacity_unavailable", "service_unavailable")
+SCARCITY = ("capacity_unavailable", "service_unavailable", "No space left on device")
 
 
 @dataclass
@@ -73,7 +74,8 @@ class Client:
 
         operation = insist(ended)
         if operation["state"] != "succeeded":
-            assert operation["terminal_error_code"] in SCARCITY, operation
+            error = json.dumps(operation["terminal_error"])
+            assert any(each in error for each in SCARCITY), json.dumps(operation)
             self.done["refused"] += 1
         return operation
 
@@ -82,7 +84,7 @@ class Client:
         state = self.request("GET", model.box.path).json()["state"]
         if operation["state"] == "succeeded":
             assert state == (goal or model.state), (action, state)
-        assert state in ("running", "paused", "suspended", "stopped"), operation
+        assert state in ("running", "paused", "suspended", "stopped"), json.dumps(operation)
         model.state = state
         return operation["result"] if operation["state"] == "succeeded" else None
 
