@@ -103,7 +103,9 @@ def test_a_damaged_backup_leaves_nothing_in_the_blob_store(new_server, tmp_path)
 
 
 def test_a_backup_leaves_an_older_releases_database_as_it_is(new_server, tmp_path):
-    (server := new_server()).home.control.mkdir()
+    server = new_server()
+    for folder in (server.home.control, server.home.credentials):
+        folder.mkdir()
     with open_engine(server.home.database).connect() as db:
         upgrade.to(db, "0005")
         db.commit()

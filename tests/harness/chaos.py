@@ -59,6 +59,8 @@ class Client:
         self.chance = random.Random(seed)
         self.models = []
         self.done = Counter()
+        self.surprises = []
+        """Failures with another cause. The run goes on, so that a long one shows them all."""
 
     def request(self, method, path, **options):
         headers = key()
@@ -75,7 +77,7 @@ class Client:
         operation = insist(ended)
         if operation["state"] != "succeeded":
             error = json.dumps(operation["terminal_error"])
-            assert any(each in error for each in SCARCITY), json.dumps(operation)
+            self.surprises += [error] * (not any(each in error for each in SCARCITY))
             self.done["refused"] += 1
         return operation
 

@@ -43,7 +43,8 @@ def backup(file: Path, live: bool, as_json: bool) -> None:
     if not home.credentials.exists():
         raise unmet(f"no control has run in {home.root}; make the backup in the home of one")
     apart = home.apart.exists()
-    # A `serve` has its snapshots with its worker, which must run.
+    # A `serve` has its snapshots with its worker, which must run. Its start would migrate the database.
+    as_root("check-revision", settings, privileged=_needs_root(home))
     with (
         nullcontext() if apart else start_server(settings),
         tempfile.TemporaryDirectory(dir=file.parent) as folder,

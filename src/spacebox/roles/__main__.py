@@ -17,6 +17,7 @@ _ENTRIES = {
     "worker": ("worker", "main"),
     "rest": ("resting", "main"),
     "migrate": ("archiving", "migrate"),
+    "check-revision": ("archiving", "check_revision"),
     "backup": ("archiving", "backup"),
     "restore": ("archiving", "restore"),
     "setup": ("chores", "set_up"),

@@ -76,6 +76,15 @@ def migrate(task: Task) -> None:
     _as_control(task, work)
 
 
+def check_revision(task: Task) -> None:
+    async def work() -> None:
+        from spacebox.control import backups, installation
+
+        await installation.open_database(task.settings).read(backups.require_current)
+
+    _as_control(task, work)
+
+
 def backup(task: Task) -> None:
     home = Home(task.settings.home)
     carried = {name: path.read_text("latin-1") for name, path in _carried(home).items() if path.exists()}
@@ -84,7 +93,6 @@ def backup(task: Task) -> None:
         from spacebox.control import backups, installation
 
         db = installation.open_database(task.settings)
-        await db.read(backups.require_current)
         parts = await installation.open_parts(task.settings, db, apart=task.arguments["apart"])
         return await backups.write(parts, out, carried, live=task.arguments["live"])
 

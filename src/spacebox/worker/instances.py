@@ -362,6 +362,8 @@ class Instances:
             await asyncio.to_thread(snapshots.remove, snapshot_id)
             if full and isinstance(error, ProgramFailed):  # runsc may report that as a nil pointer
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+            if isinstance(error, ProgramFailed) and "nil pointer" in str(error):  # room may have come since
+                raise OSError(f"{error} That is also how it says: {os.strerror(errno.ENOSPC)}") from error
             raise
 
     async def end_processes(self, instance: Instance, grace: float) -> bool:
