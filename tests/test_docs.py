@@ -85,6 +85,7 @@ def test_the_examples_of_config_toml_load(tmp_path):
 def test_the_examples_of_policies_load():
     first, second = (read_policy(json.loads(example(name, "json"))) for name in ("egress.md", "secrets.md"))
     assert (len(first.allow), first.allow_packages, len(second.credential_rules)) == (4, True, 1)
+    assert len(read_policy(json.loads(example("approvals.md", "json"))).ask) == 2
 
 
 @every_page

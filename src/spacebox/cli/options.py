@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from spacebox.cli import env_files
 from spacebox.client.api import Json
 from spacebox.client.options import show_mount
 from spacebox.client.values import Mount
@@ -17,6 +18,7 @@ from spacebox.model.times import parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FROM_FILES = "spacebox.variables"
 _MIB_PER_UNIT = {"": 1, "m": 1, "g": 1024, "t": 1024 * 1024}
 
 
@@ -52,11 +54,21 @@ def pairs(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> dict
     return dict(entry.split("=", 1) for entry in entries)
 
 
+def _env_files(context: click.Context, _: click.Parameter, paths: Sequence[str]) -> None:
+    try:
+        context.meta[_FROM_FILES] = dict(pair for path in paths for pair in env_files.read(path).items())
+    except SpaceError as error:
+        raise click.BadParameter(error.message) from None
+
+
 def variables(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, str]:
     for entry in entries:
         if "=" not in entry and entry not in os.environ:
             raise click.BadParameter(f"{entry!r} is neither NAME=VALUE nor a variable that is set here")
-    return pairs(context, parameter, [e if "=" in e else f"{e}={os.environ[e]}" for e in entries])
+    from_files: dict[str, str] = context.meta.get(_FROM_FILES, {})
+    return from_files | pairs(
+        context, parameter, [e if "=" in e else f"{e}={os.environ[e]}" for e in entries]
+    )
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -83,7 +95,18 @@ def _mounts(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> li
 
 def of_env() -> Callable[[F], F]:
     meaning = "Set a variable; NAME alone passes on yours."
-    return click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=variables, help=meaning)
+    return together(
+        click.option("-e", "--env", multiple=True, metavar="NAME=VALUE", callback=variables, help=meaning),
+        click.option(
+            "--env-file",
+            multiple=True,
+            metavar="FILE",
+            callback=_env_files,
+            is_eager=True,
+            expose_value=False,
+            help="Set those of a file with NAME=VALUE on each line. Nothing is expanded, and --env wins.",
+        ),
+    )
 
 
 def of_shape() -> Callable[[F], F]:
