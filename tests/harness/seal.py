@@ -18,6 +18,7 @@ from pathlib import Path
 
 import parts
 import rig_parts
+from halves import Halves
 from rig import CHECKOUT, Rig, rigs_for
 
 from spacebox.host import packages, preflight, settings, tasks
@@ -164,7 +165,7 @@ def survey(arguments, scratch):
     return found["rig_files"], not found["rig_files"] or found["others"], found["fixtures"]
 
 
-def start_on_host(arguments, facts, cgroup, variables):
+def start_on_host(arguments, facts, cgroup, variables, **options):
     runner = cgroup.child("runner")
     runner.create()
     cgroup.limit_memory(MEMORY_CAP)
@@ -175,7 +176,22 @@ def start_on_host(arguments, facts, cgroup, variables):
         runner.enter([*seal, *SELF, "--sealed", *arguments]),
         env=environment_of(facts) | variables | {"SPACEBOX_TEST": json.dumps(facts)},
         pass_fds=[facts["outside"]],
+        **options,
     )
+
+
+def start_in_halves(task, scratch, cgroups, fetched, shared):
+    """One pytest mostly waits, and would leave a core idle."""
+    (claims := scratch / "claims").mkdir()
+
+    def start(number, **options):
+        facts = facts_of(task, scratch, cgroups[number]) | fetched
+        variables = share(claims=str(claims), **shared)
+        return start_on_host(
+            [f"--basetemp={scratch}/tests{number}"], facts, cgroups[number], variables, **options
+        )
+
+    return Halves(start)
 
 
 def prepare_rigs(task, files, facts, cgroup):
@@ -226,17 +242,19 @@ def wait_for(host, rigs=()):
     return [*([host.returncode] if host else []), *(rig.exit_code for rig in rigs)]
 
 
-def run(task, scratch, cgroup, rig_cgroup):
+def run(task, scratch, cgroup, other_cgroup, rig_cgroup):
     set_up(task, scratch)
     arguments, facts = task.arguments["pytest"], facts_of(task, scratch, cgroup)
     if RUN_NO_TEST & set(arguments):
         return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
     rig_files, on_host, fixtures = survey(arguments, scratch)
-    facts |= parts.obtain(task, fixtures, scratch)
-    if facts["firecracker"]:
-        return wait_for(start_on_host(arguments, facts, cgroup, {}))[0]
-    rigs = prepare_rigs(task, rig_files, facts, rig_cgroup) if rig_files else []
-    host = start_on_host(arguments, facts, cgroup, share(firecracker=False)) if on_host else None
+    facts |= (fetched := parts.obtain(task, fixtures, scratch))
+    shared = {} if facts["firecracker"] else {"firecracker": False}
+    rigs = prepare_rigs(task, rig_files, facts, rig_cgroup) if rig_files and shared else []
+    if not arguments and rigs_for(sys.maxsize) > 1:
+        host = start_in_halves(task, scratch, (cgroup, other_cgroup), fetched, shared)
+    else:
+        host = start_on_host(arguments, facts, cgroup, share(**shared)) if on_host or not shared else None
     codes = wait_for(host, rigs)
     if any(codes[:-1]):
         say("a run further up has failed")
@@ -250,7 +268,7 @@ def as_root():
     scratch = Path(tempfile.mkdtemp(prefix="spacebox-tests-", dir="/var/tmp"))
     scratch.chmod(0o755)
     base = Cgroup.base(task.settings.cgroup_parent)
-    cgroups = base.child(scratch.name), base.child(f"{scratch.name}-rig")
+    cgroups = [base.child(scratch.name + ending) for ending in ("", "-2", "-rig")]
     try:
         return run(task, scratch, *cgroups)
     except SpaceError as error:

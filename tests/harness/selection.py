@@ -1,8 +1,8 @@
-"""Pytest hooks that share out the selected tests between the host and the rigs."""
+"""Pytest hooks that share out the selected tests between the host's pytests and the rigs."""
 
 import json
 import os
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 
 import pytest
@@ -46,11 +46,24 @@ def _claim(port, place):
     return os.read(port, 1) == b"+"
 
 
+def _unclaimed_files(items, folder):
+    """The tests of each file that the other half has not begun."""
+    for place, (_, tests) in enumerate(groupby(items, lambda item: item.path)):
+        try:
+            (folder / str(place)).mkdir()
+        except FileExistsError:
+            continue
+        yield from tests
+
+
 def pytest_runtestloop(session):
-    if "claims_fd" not in FACTS or session.testsfailed:
+    if not ("claims_fd" in FACTS or "claims" in _SHARE) or session.testsfailed:
         return None
-    places = range(len(session.items))[:: -1 if _SHARE["backwards"] else 1]
-    ours = (session.items[place] for place in places if _claim(FACTS["claims_fd"], place))
+    if "claims" in _SHARE:
+        ours = _unclaimed_files(session.items, Path(_SHARE["claims"]))
+    else:
+        places = range(len(session.items))[:: -1 if _SHARE["backwards"] else 1]
+        ours = (session.items[place] for place in places if _claim(FACTS["claims_fd"], place))
     # Fixtures are torn down as far as the next test does not share them.
     for item, following in pairwise(chain(ours, [None])):
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
