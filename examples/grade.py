@@ -30,7 +30,8 @@ def main(submission: str) -> int:
         for given, expected in CASES.items():
             if verdicts:
                 box.rollback(clean)  # whatever the last run has left or broken
-            verdicts.append(verdict(box.run(["python3", "submission.py"], input=given, timeout=5), expected))
+            result = box.run(["python3", "submission.py"], input=given, timeout=5, max_output=2**20)
+            verdicts.append(verdict(result, expected))
             print(f"{given}: {verdicts[-1]}")
     return int(set(verdicts) != {"passed"})
 

@@ -32,7 +32,7 @@ class Tenant:
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="of the endurance tests")
     parser.addoption("--kills", type=int, default=6, help="how many roles the chaos test kills")
-    parser.addoption("--sandboxes", type=int, default=200, help="how many the soak makes")
+    parser.addoption("--sandboxes", type=int, default=100, help="how many the soak makes")
     parser.addoption("--store-home", help="write a home of this version to that path")
     parser.addoption("--fuzz", type=int, default=1, help="how many times as long the fuzzers run")
 

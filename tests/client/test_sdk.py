@@ -53,6 +53,12 @@ def test_a_days_work(server, tmp_path, monkeypatch):
         )
         assert box.run(["cat"], input=data).stdout_bytes == data
         assert box.run(["sleep", "100"], timeout=0.2).status == "timed_out"
+        cut = [box.run(line, max_output=4) for line in ("yes", "printf 12345", "printf 1234")]
+        assert [(each.stdout, each.cause) for each in cut] == [
+            ("y\ny\n", "output_limit"),
+            ("1234", "output_limit"),
+            ("1234", None),
+        ]
         with pytest.raises(CommandFailed, match="No such file") as failure:
             box.run(["ls", "absent"], check=True)
         assert failure.value.result.exit_code == 2

@@ -1,5 +1,7 @@
 """Who reaches what through E2B's API, and what it refuses. Plain HTTP, with no SDK."""
 
+import os
+import signal
 import uuid
 
 import httpx
@@ -106,3 +108,17 @@ def test_a_field_that_is_not_honoured_is_a_400_that_names_it(e2b, fields, named)
     reply = e2b.post("/sandboxes", json={"templateID": "seed", **fields}).json()
     assert (reply["code"], named in reply["message"]) == (400, True), reply
     assert e2b.get("/v2/sandboxes").json() == []
+
+
+def test_a_create_whose_client_has_given_up_leaves_no_sandbox(server, e2b):
+    def listed():
+        return server.api.get("/v1/sandboxes").json()["data"]
+
+    os.kill(worker := server.pid("worker"), signal.SIGSTOP)
+    try:
+        with pytest.raises(httpx.ReadTimeout):
+            e2b.post("/sandboxes", json={"templateID": "seed"}, timeout=httpx.Timeout(60, read=0.5))
+        until(listed)
+    finally:
+        os.kill(worker, signal.SIGCONT)
+    until(lambda: not listed())

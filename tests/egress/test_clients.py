@@ -4,6 +4,7 @@ import os
 
 import pytest
 from harness.egress import add_secret, intercepting, policy, put, recorded, rule, statuses
+from harness.files import diff
 from harness.world import RECORDS, covered
 from harness.world_packages import GIT_USER
 
@@ -90,3 +91,7 @@ def test_allow_packages_leads_pip_npm_and_apt_to_the_hosts_own_mirrors_with_no_l
     assert recorded(box, host="files.test", reason="package_index")
     closed = ("http://inside.corp.test/", "http://index.corp.test:8080/", "https://origin.test/")
     assert statuses(box, *closed) == [0, 403, 0]
+    theirs = server.api.create(network_policy=policy(allow_packages=True))
+    assert theirs.sh("ls /etc/xdg/pip") and diff(theirs) == {}
+    theirs.sh("sudo touch /etc/xdg/mine")
+    assert diff(theirs) == {"/etc/xdg": "added", "/etc/xdg/mine": "added"}

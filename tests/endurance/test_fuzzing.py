@@ -33,8 +33,12 @@ def test_no_request_that_schemathesis_makes_gets_a_500(new_server, tmp_path, pyt
     server = new_server(image_registries="registry.test").start()
     box, token = server.api.create(), server.home.operator_key.read_text().strip()
     (organization,) = server.operator.get("/admin/api/v1/orgs").json()
+    (tmp_path / "tars.py").write_text(
+        'import schemathesis; schemathesis.serializer.alias("application/x-tar", "application/octet-stream")'
+    )
     (tmp_path / "schemathesis.toml").write_text(
         f"""
+        hooks = "tars"
         [parameters]
         "path.sandbox_id" = "{box.id}"
         "path.org_id" = "{organization["id"]}"

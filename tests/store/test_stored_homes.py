@@ -1,7 +1,7 @@
 """What a release has stored opens in every later one.
 
 `homes/` has a home for each release whose formats differ, and none of them is ever changed. To add one, run
-this file with `--store-home=PATH`. Their keys are the tests' own. They lack programs, the built-in
+this file with `--all --store-home=PATH`. Their keys are the tests' own. They lack programs, the built-in
 templates and snapshots of memory, which belong to one host; `tests/recovery` wakes those after an upgrade.
 """
 
@@ -39,7 +39,9 @@ def fill(server, target):
 
 
 @pytest.mark.parametrize(
-    "home", [pytest.param(None, id="today"), *HOMES], ids=lambda home: home and home.name
+    "home",
+    [pytest.param(None, id="today", marks=pytest.mark.slow), *HOMES],
+    ids=lambda home: home and home.name,
 )
 def test_a_stored_home_opens_whole(new_server, world, home, tmp_path, pytestconfig):
     if home is None:

@@ -32,7 +32,7 @@ def setup(templates: Sequence[str], as_json: bool) -> None:
         show_json(result)
     else:
         programs = (f"{name} {result[name]}" for name in ("firecracker", "runsc") if result[name])
-        say(f"{result['home']} is set up, with {' and '.join(programs)}")
+        say(f"{result['home']} is set up, with {', '.join((*programs, *templates))}")
 
 
 @click.command()

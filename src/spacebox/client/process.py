@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import secrets
+import sys
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
@@ -240,11 +241,22 @@ class AsyncProcess:
             self._readers -= 1
             await self.detach()
 
-    async def wait(self, on_output: Callable[[Output], object] | None = None) -> Result:
-        """The result has the last 64 MiB of each stream that no iteration has taken."""
+    async def wait(
+        self, on_output: Callable[[Output], object] | None = None, max_output: int | None = None
+    ) -> Result:
+        """The result has the last 64 MiB of each stream that no iteration has taken.
+
+        Past `max_output` bytes of both it is killed, with the cause `output_limit`, and the rest is dropped.
+        """
         kept, cut = {"stdout": bytearray(), "stderr": bytearray()}, False
+        room = sys.maxsize if max_output is None else max(0, max_output)
         async with aclosing(self.__aiter__()) as outputs:
             async for output in outputs:
+                if room < 0:
+                    continue
+                if (room := room - len(output.data)) < 0:
+                    output = Output(output.stream, output.data[:room])
+                    await self.kill()
                 if on_output:
                     on_output(output)
                 (buffer := kept[output.stream]).extend(output.data)
@@ -253,9 +265,8 @@ class AsyncProcess:
         if (exit := self._exit) is None:
             raise invalid("this view of the process ends before its exit")
         truncated = cut or self.lost_output or exit["output_truncated"]
-        return Result(
-            exit["exit_code"], exit["status"], exit.get("cause"), truncated, *map(bytes, kept.values())
-        )
+        cause = "output_limit" if room < 0 else exit.get("cause")
+        return Result(exit["exit_code"], exit["status"], cause, truncated, *map(bytes, kept.values()))
 
     async def _send(self, data: bytes | None, most_waiting: int) -> bool:
         if (feed := self._input) is None:

@@ -161,6 +161,7 @@ class AsyncSandbox:
         input: bytes | str | None = None,
         on_output: Callable[[Output], object] | None = None,
         check: bool = False,
+        max_output: int | None = None,
     ) -> Result:
         """`check` raises CommandFailed unless it ends with 0. An interrupt of this call kills it."""
         request = _command(command, cwd, env, user) | {"timeout": spell(timeout), "stdin": input is not None}
@@ -168,7 +169,7 @@ class AsyncSandbox:
         try:
             if input is not None and await process.write(input):
                 await process.close_stdin()
-            result = await process.wait(on_output)
+            result = await process.wait(on_output, max_output)
         except BaseException as error:
             with suppress(SpaceError):
                 await process.detach()

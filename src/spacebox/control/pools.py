@@ -142,11 +142,11 @@ class Pools:
     async def all(self, caller: Caller) -> list[Pool]:
         caller.require_operator()
         found = await self._tell(self._fleet.reachable())
-        realms = {pool.report.realm for pool in found}
+        realms = {SYSTEM, *(pool.report.realm for pool in found)}
         names = await self._db.read(lambda db: {realm: pools.template_names(db, realm) for realm in realms})
 
         def name_of(report: wire.PoolReport) -> str | None:
-            name = names[report.realm].get(report.digest)
+            name = names[report.realm].get(report.digest) or names[SYSTEM].get(report.digest)
             return name and f"{name}@{report.digest[:19]}"
 
         return [replace(pool, template=pool.template or name_of(pool.report)) for pool in found]

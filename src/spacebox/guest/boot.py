@@ -46,6 +46,14 @@ def disown(path: str) -> None:
     _own.pop(path, None)
 
 
+def holds_only_own(folder: str) -> bool:
+    """Whether it is there for the agent's files alone."""
+    if not any(each.startswith(f"{folder}/") for each in list(_own)):
+        return False
+    inside = [(each.path, each.is_dir(follow_symlinks=False)) for each in os.scandir(folder)]
+    return all(holds_only_own(path) if is_folder else is_own(path) for path, is_folder in inside)
+
+
 def is_own(path: str) -> bool:
     """Whether the agent wrote it, and nobody since."""
     return path in _own and os.path.lexists(path) and _own[path] == _stamp(path)

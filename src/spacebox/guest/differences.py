@@ -90,6 +90,8 @@ def _changes(top: Names, after: Names, layers: boot.Layers) -> "Iterator[Json]":
                 waiting += _children(names, bool(old and paths.is_folder(old)), layers)
             if names <= after or (len(names) < len(top) and not gone):
                 continue
+            if not old and paths.is_folder(status) and boot.holds_only_own(f"/{path}"):
+                continue
             if not gone and (boot.is_own(f"/{path}") or (old and _same(path, status, old, layers))):
                 continue
         kind = _TYPES.get(stat.S_IFMT(status.st_mode), "other")

@@ -148,9 +148,10 @@ def router(control: Control, data_plane: tuple[str, int]) -> APIRouter:
     @routes.post("/v2/sandboxes")
     async def create(request: Request, body: bodies.Create, key: Key = None) -> Response:
         chosen = request.headers.getlist(profiles.HEADER)
-        return JSONResponse(
-            opened(request, await lives.create(caller_of(request), fresh(key), body, chosen)), 201
-        )
+        sandbox = await lives.create(caller_of(request), fresh(key), body, chosen)
+        if key is None and await request.is_disconnected():  # so nobody will ever learn its id
+            await lives.act(caller_of(request), sandbox.id, Action.DELETE)
+        return JSONResponse(opened(request, sandbox), 201)
 
     @routes.get("/sandboxes")
     @routes.get("/v2/sandboxes")
