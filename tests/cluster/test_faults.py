@@ -169,13 +169,18 @@ def test_a_sandbox_that_is_cut_off_runs_on_and_comes_back_elsewhere_only_when_as
     until(lambda: lost.read()["unreachable"])
     assert (lost.state, worker.running()) == ("running", {lost.id, left.id, deleted.id})
     refusal = fleet.api.post(f"{left.path}/commands", json={"command": ["true"]}, headers=key()).json()
-    assert (refusal["retryable"], refusal["message"]) == (True, "the sandbox's worker is unreachable")
+    assert refusal["retryable"] and refusal["message"].startswith("the sandbox's worker is unreachable")
+    assert "unreachable" in fleet.controls[0].cli("top").stdout
     assert "unreachable" in left.attempt("suspend")["terminal_error"]["message"]
     assert "has reached the blob store" in left.attempt("recover")["terminal_error"]["message"]
     assert fleet.operator.delete(f"{WORKERS}/two").status_code == 409
     deleted.act("delete")
     resting.act("wake")
-    fleet.through(1, lost).act("recover")
+    fleet.set_mode("one", "cordon")
+    assert "no worker can take" in lost.attempt("recover")["terminal_error"]["message"]
+    assert (lost.state, lost.read()["worker"]) == ("running", "two")
+    fleet.set_mode("one", "uncordon")
+    until(lambda: fleet.through(1, lost).attempt("recover")["state"] == "succeeded")
     assert (lost.read()["worker"], lost.sh("cat note"), resting.read()["worker"]) == ("one", "stored", "one")
 
     worker.host.reconnect()

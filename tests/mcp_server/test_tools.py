@@ -115,13 +115,11 @@ async def test_it_reaches_only_its_own_sandboxes_and_cannot_widen_its_terms(serv
     bystander = api.create()
     snapshot = bystander.checkpoint()
     async with over_http(server, api, "?workspace=a") as first:
-        await say(
-            first,
-            "run_command",
-            command="touch mine",
-            template="base",
-            network_policy=policy(default="allow"),
+        wider = await say(
+            first, "run_command", fails=True, command="true", network_policy=policy(default="allow")
         )
+        assert "has no argument 'network_policy'" in wider and "timeout_seconds" in wider
+        await say(first, "run_command", command="touch mine")
         own = listed(api)[0]
         assert (
             own["template"],

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import httpx
 from harness.api import key
-from harness.contract import pages, refused
+from harness.contract import failed_box, pages, refused
 from harness.egress import add_secret, policy
 from harness.server import PASSWORD
 from harness.waiting import until
@@ -103,3 +103,10 @@ def test_each_sees_no_more_than_is_theirs(server, api, tenant):
     refused(tenant.api.get("/v1/audit-events"), 403, "forbidden")
     refused(tenant.api.get("/v1/webhooks"), 403, "forbidden")
     assert len(entries(tenant.api, sandbox_id=theirs.id)) == 1
+
+
+def test_an_operation_that_fails_after_it_was_accepted_says_so(server, api):
+    asked, failed = entries(api, sandbox_id=failed_box(api).id)
+    assert (asked["action"], failed["action"]) == ("createSandbox", "failOperation")
+    assert (failed["details"]["operation"], failed["request_id"]) == ("create", asked["request_id"])
+    assert "did you mean createSandbox?" in server.cli("audit", "--action=createsandbox").stderr

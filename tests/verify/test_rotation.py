@@ -125,6 +125,7 @@ def test_a_tenant_rotates_its_own_keys_once_and_nothing_of_the_operators(server,
 
 
 def test_a_tenants_key_that_was_revoked_first_does_not_keep_the_operators_from_rotation(server, api):
+    assert "`spacebox rotate keys` replaces that one" in server.cli("key", "rotate", "api.key").stderr
     own = api.get("/admin/api/v1/api-key").json()
     server.operator.delete(f"/admin/api/v1/orgs/{own['org_id']}/api-keys/{own['id']}").raise_for_status()
     result = server.cli("rotate", "keys", "--json")

@@ -1,5 +1,6 @@
 """`spacebox audit`."""
 
+import difflib
 from datetime import timedelta
 
 import click
@@ -9,7 +10,9 @@ from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client, Json
 from spacebox.client.transports import complete
+from spacebox.host.progress import say
 from spacebox.model import limits, times
+from spacebox.model.errors import excerpt
 
 _PATH = "/v1/audit-events"
 _DETAILS_WIDTH = 100
@@ -64,6 +67,13 @@ def audit(
             complete(_export(client, query))
             return
         found = client.call("GET", _PATH, params=query | {"limit": limit})["data"][::-1]
+        if action and not found:
+            recent = client.call("GET", _PATH, params={"limit": limits.PAGE_ITEMS})["data"]
+            near = difflib.get_close_matches(action, {each["action"] for each in recent} - {action}, 1, 0.8)
+            say(
+                f"no entry has the action {excerpt(action)}"
+                + "".join(f"; did you mean {each}?" for each in near)
+            )
     if as_json:
         show_json(found)
     else:

@@ -42,6 +42,8 @@ def backup(file: Path, live: bool, as_json: bool) -> None:
     home = Home(settings.home)
     if not home.credentials.exists():
         raise unmet(f"no control has run in {home.root}; make the backup in the home of one")
+    if not file.parent.is_dir():
+        raise unmet(f"there is no folder {file.parent}")
     apart = home.apart.exists()
     # A `serve` has its snapshots with its worker, which must run. Its start would migrate the database.
     as_root("check-revision", settings, privileged=_needs_root(home))

@@ -10,8 +10,9 @@ from spacebox.cli.connection import connect, load_settings
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client, Json
 from spacebox.client.sandbox import pick
+from spacebox.host.home import Home
 from spacebox.host.progress import say
-from spacebox.model.errors import excerpt, not_found
+from spacebox.model.errors import excerpt, not_found, unmet
 
 _ORGS = "/admin/api/v1/orgs"
 
@@ -83,8 +84,11 @@ def create(
 def rotate(which: str, org: str | None, overlap: str, as_json: bool) -> None:
     """Replace a key, by name or id, and print its successor's secret, this once."""
     with _organization(org) as (client, path):
-        keys = client.call("GET", f"{path}/api-keys")
-        chosen = pick(which, [each for each in keys if not each["successor_id"]], "key")
+        keys = [each for each in client.call("GET", f"{path}/api-keys") if not each["successor_id"]]
+        chosen, home = pick(which, keys, "valid key"), Home(load_settings().home)
+        files = {each.name: each for each in (home.tenant_key, home.operator_key) if each.exists()}
+        if not org and client.link.server.is_local and chosen["name"] in files:
+            raise unmet(f"`spacebox rotate keys` replaces that one, and writes {files[chosen['name']]} too")
         _show_new(
             client.call("POST", f"{path}/api-keys/{chosen['id']}:rotate", {"overlap": overlap}), as_json
         )

@@ -35,7 +35,7 @@ def duration(_: click.Context, parameter: click.Parameter, text: str | None) -> 
     if text is None:
         return None
     text = text.strip().lower()
-    text += "s" if text[-1:].isdigit() else ""
+    text += "s" if text.replace(".", "", 1).isdigit() or re.search(r"[a-z][0-9.]+$", text) else ""
     try:
         parse_duration(text, "it")
     except SpaceError as error:

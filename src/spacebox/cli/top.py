@@ -36,7 +36,8 @@ def _row(each: Json) -> list[object]:
     if sample := each["sample"]:
         memory = f"{size(sample['memory_bytes'])} / {size(each['memory_limit_bytes'])}"
         figures = [f"{100 * _ORDERS['cpu'](sample):.0f}%", memory, size(sample["disk_bytes"])]
-    return [each["name"] or each["id"], each["state"], *figures, each["template"], each["worker"]]
+    state = "unreachable" if each["unreachable"] else each["state"]
+    return [each["name"] or each["id"], state, *figures, each["template"], each["worker"]]
 
 
 def _screen(client: Client, order: str) -> list[str]:

@@ -29,7 +29,7 @@ from spacebox.model.shapes import RUNTIME_SPELLINGS
     "--patience", type=click.FloatRange(1, 100), default=1, help="Multiply every deadline, for a slow host."
 )
 @click.option(
-    "--html", type=click.File("w", "utf-8", lazy=False), help="Also write the result there, as one page."
+    "--html", type=click.File("a", "utf-8", lazy=False), help="Also write the result there, as one page."
 )
 @json_option
 def verify(
@@ -61,7 +61,9 @@ def verify(
             report = json.loads(as_root("verify", settings, server=vars(server), plan=vars(plan)))
         else:
             report = suite.run(settings, server, plan, on_host=False)
-    if html:
+    if html:  # opened to append, so that a run that breaks off leaves an earlier page whole
+        if html.seekable():
+            html.truncate(0)
         html.write(verify_report.page(report))
         html.flush()
     if as_json:

@@ -1,5 +1,6 @@
 """`spacebox webhook`."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client.api import Client
 from spacebox.client.sandbox import pick
 from spacebox.host.progress import say
+from spacebox.model import limits
+from spacebox.model.errors import unmet
 from spacebox.model.webhooks import SUBSCRIBABLE
 
 _PATH = "/v1/webhooks"
@@ -76,9 +79,18 @@ def rm(which: str) -> None:
 @webhook.command()
 @click.argument("which", metavar="WEBHOOK")
 def test(which: str) -> None:
-    """Send it a message, and print that one's id."""
+    """Send it a message, print that one's id, and fail unless the first attempt arrives."""
     with _named(which) as (client, path):
-        click.echo(client.call("POST", f"{path}:test")["id"])
+        click.echo((sent := client.call("POST", f"{path}:test"))["id"])
+        deadline = time.monotonic() + 3 * limits.WEBHOOK_SECONDS
+        while not sent["attempts"] and time.monotonic() < deadline:
+            time.sleep(0.1)
+            latest = client.call("GET", f"{path}/deliveries")["data"]
+            sent = next((each for each in latest if each["id"] == sent["id"]), sent)
+    if sent["state"] != "delivered":
+        raise unmet(
+            f"it has not arrived: {sent['status'] or sent['error'] or 'it is still waiting its turn'}"
+        )
 
 
 @webhook.command()

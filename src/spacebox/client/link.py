@@ -93,9 +93,9 @@ class Patience:
     async def after(self, error: SpaceError) -> None:
         """Raises the error, unless another try is in order."""
         self._lost_at = self._lost_at or time.monotonic()
-        if not error.retryable or time.monotonic() - self._lost_at > _PATIENCE_SECONDS:
+        if not error.retryable or (waited := time.monotonic() - self._lost_at) > _PATIENCE_SECONDS:
             raise error
-        await self._link.transport.sleep(0.2)
+        await self._link.transport.sleep(min(3, max(0.2, waited / 4)))
 
 
 class Link:

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from spacebox.control import moves, quotas, stock
+from spacebox.control.placement.placer import Placer
 from spacebox.model import ids, limits, times
 from spacebox.model.errors import Code, SpaceError, excerpt, not_found, unmet
 from spacebox.model.operations import Child, EventType, Fault, Operation, Outcome
@@ -144,7 +145,7 @@ def rewind(db: Connection, operation: Operation) -> None:
     operations.note(db, operation, Outcome(snapshot.id))
 
 
-def fall_back(db: Connection, operation: Operation, sandbox: Sandbox) -> Operation:
+def fall_back(db: Connection, operation: Operation, sandbox: Sandbox, placer: Placer) -> Operation:
     """The first step of a recovery."""
     if not (sandbox.is_cut_off or sandbox.state is State.FAILED):
         raise SpaceError(
@@ -156,6 +157,8 @@ def fall_back(db: Connection, operation: Operation, sandbox: Sandbox) -> Operati
     blob = stock.last_stored(db, sandbox, shared)
     if not (blob and blob.parcel and blob.saved and sandbox.shape):
         raise unmet("no snapshot of the sandbox has reached the blob store", "nothing_stored")
+    if operation.arguments.restart:
+        placer.require_any(db, sandbox)
     own = (name := split(blob.parcel)[1]) not in shared
     shape, size = (sandbox.shape, blob.saved.size_bytes) if own else (shared[name].origin.shape, 0)
     _rest_on(db, sandbox, name, blob.saved.has_memory, shape, snapshot_bytes=size, worker_id=None)

@@ -12,7 +12,8 @@ from spacebox.control import checkpoints, quotas, stock
 from spacebox.control.moves import announce, move
 from spacebox.control.placement.placer import MustStore, Placer
 from spacebox.control.templates import unbuilt, use
-from spacebox.model import fleet, states, times
+from spacebox.model import fleet, ids, states, times
+from spacebox.model.audit import Actor, ActorKind, Entry
 from spacebox.model.errors import Code, SpaceError, not_found, unmet
 from spacebox.model.fleet import LOCAL, Worker
 from spacebox.model.operations import EventType, Fault, Operation
@@ -21,7 +22,7 @@ from spacebox.model.pools import Started
 from spacebox.model.quotas import Usage
 from spacebox.model.sandboxes import Sandbox
 from spacebox.model.states import Action, Failure, State
-from spacebox.store import blobs, egress_logs, operations, sandboxes, snapshots
+from spacebox.store import audit, blobs, egress_logs, operations, sandboxes, snapshots
 from spacebox.wire.worker import Holdings, Phase, SnapshotReport
 
 _LOST = Failure("instance_lost", "its instance is gone from the host, and it had not been suspended")
@@ -205,7 +206,7 @@ def claim(db: Connection, sandbox_id: str, placer: Placer, turn: Turn) -> Claim 
         if sandbox and operation.outcome.children:
             return Claim(operation, sandbox)
         if sandbox and operation.action is Action.RECOVER and not operation.outcome.snapshot_id:
-            return Claim(checkpoints.fall_back(db, operation, sandbox), None)
+            return Claim(checkpoints.fall_back(db, operation, sandbox, placer), None)
         action = _next_step(operation, sandbox) if sandbox else None
         if begun := sandbox and action and _begin(db, operation, action, sandbox, placer, turn):
             if action in (Action.CHECKPOINT, Action.FORK):
@@ -275,7 +276,20 @@ def requeue(db: Connection, operation: Operation, error: SpaceError) -> None:
 def end_in_failure(db: Connection, operation: Operation, error: SpaceError) -> None:
     if operation.action in (Action.CHECKPOINT, Action.FORK):
         snapshots.unlist(db, [checkpoints.snapshot_of(operation)])
-    operations.advance(db, operation, EventType.FAILED, error.message, times.now(), Fault.of(error))
+    fault, now = Fault.of(error), times.now()
+    if operation.action is Action.RECOVER and operation.outcome.snapshot_id:
+        rest = "The sandbox has gone back to its snapshot all the same; wake it later"
+        fault = replace(fault, message=f"{fault.message}. {rest}")
+    operations.advance(db, operation, EventType.FAILED, fault.message, now, fault)
+    if db.info.get(audit.KEPT):  # its request's own entry says only that it was accepted
+        details = {
+            "operation": operation.action.value,
+            "operation_id": operation.id,
+            "code": fault.code.value,
+        }
+        what = "failOperation", operation.sandbox_id, details
+        entry = Entry(ids.mint(), now, operation.org_id, Actor(ActorKind.SYSTEM), *what)
+        audit.add(db, replace(entry, request_id=operation.arguments.request_id))
 
 
 def fail(db: Connection, operation: Operation, error: SpaceError, holdings: Holdings) -> None:

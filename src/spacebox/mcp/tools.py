@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import Annotated, Literal, ParamSpec
+from typing import Annotated, Any, Literal, ParamSpec
 
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, ToolAnnotations
@@ -16,7 +16,7 @@ from spacebox.mcp import running
 from spacebox.mcp.running import result
 from spacebox.mcp.wording import SHOWN_BYTES
 from spacebox.mcp.workspace import Workspace
-from spacebox.model.errors import SpaceError
+from spacebox.model.errors import SpaceError, excerpt
 
 P = ParamSpec("P")
 
@@ -160,8 +160,20 @@ def _in_words(tool: Callable[P, Awaitable[CallToolResult]]) -> Callable[P, Await
     return guarded
 
 
+class _Strict(MCPServer):
+    """The SDK drops an argument that a tool does not have, and the model would never learn of it."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known):
+                text = f"Error: {name} has no argument {excerpt(min(unknown))}. It takes {', '.join(known)}."
+                return result(text, failed=True)
+        return await super().call_tool(name, arguments, context)
+
+
 def server() -> MCPServer:
-    made = MCPServer("spacebox", instructions=_INSTRUCTIONS, version=spacebox.__version__, log_level=None)
+    made = _Strict("spacebox", instructions=_INSTRUCTIONS, version=spacebox.__version__, log_level=None)
     tools: dict[Callable[..., Awaitable[CallToolResult]], ToolAnnotations | None] = {
         **dict.fromkeys((run_command, run_code, write_file, roll_back, delete_sandbox)),
         **dict.fromkeys((read_file, list_files), ToolAnnotations(read_only_hint=True)),

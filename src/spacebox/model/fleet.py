@@ -181,7 +181,8 @@ def no_worker(workers: Iterable[Worker], need: Need) -> SpaceError:
 
 def unreachable(what: str = "the sandbox's worker") -> SpaceError:
     details = {"reason": "worker_unreachable"}
-    return SpaceError(Code.SERVICE_UNAVAILABLE, f"{what} is unreachable", details, retry_after=5)
+    message = f"{what} is unreachable. Wait for it, or give it up with `spacebox recover`"
+    return SpaceError(Code.SERVICE_UNAVAILABLE, message, details, retry_after=5)
 
 
 @dataclass(frozen=True)

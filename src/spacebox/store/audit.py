@@ -7,6 +7,9 @@ from spacebox.model.audit import Entry, Filter
 from spacebox.store.oversight_schema import audit_entries
 from spacebox.store.rows import every
 
+KEPT = "audits"
+"""In the `info` of a connection that writes: whether there is an audit log."""
+
 _ADD = audit_entries.insert().from_select(
     audit_entries.c.keys(),
     select(*(bindparam(f"new_{each.name}", type_=each.type) for each in audit_entries.c)).where(

@@ -82,7 +82,7 @@ class Database:
 
         def whole(db: Connection) -> tuple[T, occasions.Deed | None]:
             told.clear()
-            db.info[news.KEY] = told
+            db.info[news.KEY], db.info[audit.KEPT] = told, self.audits
             result, deed = work(db), occasion.deed
             if deed and not deed.recorded and self.audits:
                 audit.add(db, occasion.entry())

@@ -88,7 +88,7 @@ def _absence(stage: Stage) -> str | None:
     except SpaceError as error:
         if error.details.get("reason") != "runtime_unavailable":
             raise
-        return error.message
+        return error.message.partition(". ")[0]  # the rest is advice on a create
 
 
 def run(settings: Settings, server: Server, plan: Plan, *, on_host: bool) -> Json:
@@ -98,7 +98,7 @@ def run(settings: Settings, server: Server, plan: Plan, *, on_host: bool) -> Jso
     left: list[str] = []
     with ExitStack() as stack, Client(**vars(server)) as client:
         host = Host(Home(settings.home), stack) if on_host else None
-        for runtime in plan.runtimes or list(RuntimeName):
+        for runtime in plan.runtimes or (RuntimeName.FIRECRACKER, RuntimeName.GVISOR):
             stage = Stage(settings, client, host, str(runtime), plan.patience)
             try:
                 if why := _absence(stage):

@@ -32,6 +32,7 @@ class InUse(BaseModel):
     state: str
     template: str | None
     worker: str | None
+    unreachable: bool
     memory_limit_bytes: int | None
     sample: Sample | None
 
@@ -76,6 +77,7 @@ def router(control: Control) -> APIRouter:
                     state=each.state,
                     template=each.spec.template or each.spec.image,
                     worker=each.worker_id,
+                    unreachable=each.is_cut_off,
                     memory_limit_bytes=_limit(each),
                     sample=_show(sample) if sample else None,
                 )

@@ -82,6 +82,12 @@ class Placer:
         others = (each for each in self._fleet.workers.values() if each.id != sandbox.worker_id)
         return [each for each in others if not fleet.hindrance(each, need) and each.load.has_room(need.shape)]
 
+    def require_any(self, db: Connection, sandbox: Sandbox) -> None:
+        """Before a step that cannot be undone, and that a start is to follow."""
+        need, known = self.need_of(db, sandbox, with_memory=False), self._fleet.workers.values()
+        if not self._fleet.is_local and all(fleet.hindrance(each, need) for each in known):
+            raise fleet.no_worker(known, need)
+
     def keeper_for(self, db: Connection, sandbox: Sandbox) -> str:
         """For work on the snapshots of one that has no instance, and no worker within reach."""
         if self._fleet.is_local:
