@@ -79,10 +79,9 @@ def test_a_message_is_sent_again_under_its_id_and_follows_no_redirect(server, ap
         second.path,
     )
     assert "delivered" in server.cli("webhook", "log", inbox.url).stdout
-    assert server.cli("webhook", "test", inbox.url).returncode == 0
-    server.cli("webhook", "add", closed := "http://10.9.9.9/in").check_returncode()
-    assert "the address is closed" in server.cli("webhook", "test", closed).stderr
-    assert server.cli("webhook", "rm", closed).returncode == 0
+    assert "has not arrived: the connection failed" in server.cli("webhook", "test", inbox.url).stderr
+    with receiver() as other:
+        assert server.cli("webhook", "test", hook(other.url)[0].rpartition("/")[2]).returncode == 0
 
 
 def test_a_webhook_reaches_public_hosts_over_verified_tls_and_nothing_inside(api, hook, world):
