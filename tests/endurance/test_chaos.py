@@ -58,8 +58,8 @@ def test_nothing_acknowledged_is_lost_no_operation_hangs_and_nothing_leaks(new_s
         for each in clients:
             each.finish()
         print(done := sum((each.done for each in clients), Counter()))
-        assert [error for each in clients for error in each.surprises] == []
         assert done["command"] and done["write"]
         assert server.api.get("/v1/sandboxes").json()["data"] == []
         own = [f"mount {each}" for each in folders]
         until(lambda: server.leftovers() == own)
+        assert [error for each in clients for error in each.surprises] == []

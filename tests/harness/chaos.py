@@ -13,7 +13,7 @@ from harness.api import Box, Result, events, key
 
 DEADLINE = 120
 # With these an operation may fail while the disk is full. It then has changed nothing.
-SCARCITY = ("capacity_unavailable", "service_unavailable", "No space left on device")
+SCARCITY = ("capacity_unavailable", "service_unavailable", "no space left on device")
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Client:
         operation = insist(ended)
         if operation["state"] != "succeeded":
             error = json.dumps(operation["terminal_error"])
-            self.surprises += [error] * (not any(each in error for each in SCARCITY))
+            self.surprises += [error] * (not any(each in error.lower() for each in SCARCITY))
             self.done["refused"] += 1
         return operation
 
