@@ -146,7 +146,8 @@ async def open_parts(settings: Settings, db: Database, *, apart: bool) -> Parts:
             make=lambda: gateway_authority.new_authority().decode(),
         )
         pem = (await db.write(agree)).encode()
-        peers = Replicas(db, _kept(home.replica, lambda: secrets.token_hex(4).encode()).decode())
+        home_id = _kept(home.replica, lambda: secrets.token_hex(4).encode()).decode()
+        peers = Replicas(db, home_id, alone=not apart)
     local = None if apart else LocalDoor(home.worker_socket)
     first = gateway_authority.read_authority(pem)
     keyring = Keyring(db, master_key, first, None if settings.database_url else home.keyring)

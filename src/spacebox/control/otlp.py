@@ -1,5 +1,6 @@
 """Spans, on OpenTelemetry's SDK. It reads the standard variables by itself."""
 
+import asyncio
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 import spacebox
 from spacebox.model.errors import SpaceError
+
+_LATER_SECONDS = 0.05
 
 
 class Span:
@@ -35,9 +38,12 @@ class Span:
         self._span.set_status(trace.StatusCode.ERROR)
 
     def add_phases(self, milliseconds: Mapping[str, float]) -> None:
-        """They have followed each other until now."""
+        """They have followed each other until now. Their spans are made once the reply has gone."""
+        began = time.time_ns() - int(1e6 * sum(milliseconds.values()))
+        asyncio.get_running_loop().call_later(_LATER_SECONDS, self._make_phases, began, milliseconds)
+
+    def _make_phases(self, moment: int, milliseconds: Mapping[str, float]) -> None:
         within = trace.set_span_in_context(self._span, Context())
-        moment = time.time_ns() - int(1e6 * sum(milliseconds.values()))
         for name, length in milliseconds.items():
             phase = self._tracer.start_span(name, within, start_time=moment)
             phase.end(moment := moment + int(1e6 * length))

@@ -61,12 +61,16 @@ def _payloads(sender: str, messages: list[Message]) -> Iterator[str]:
 class Replicas(Peers):
     shared = True
 
-    def __init__(self, db: Postgresql, home_id: str) -> None:
-        """Only one replica runs in a home, so its successor need not wait for its lease to end."""
+    def __init__(self, db: Postgresql, home_id: str, *, alone: bool = False) -> None:
+        """Only one replica runs in a home, so its successor need not wait for its lease to end.
+
+        That of a `serve` is `alone`: no other may use its database, so nobody is there to tell.
+        """
         super().__init__()
         self.id = f"{home_id}-{self.id}"
         self._home_id = home_id
         self._db = db
+        self._alone = alone
         self._ages: dict[str, float] = {}
         self._beat_at = -math.inf
         self._listening = self._judging = False
@@ -97,7 +101,8 @@ class Replicas(Peers):
         self._due.set()
 
     def tell(self, news: News, *texts: str) -> None:
-        self._send(*((news, text, "") for text in texts))
+        if not self._alone:
+            self._send(*((news, text, "") for text in texts))
 
     async def ask(self, question: Question, text: str, seconds: float = 3) -> list[str]:
         if not (asked := _Asked(self._fresh())).owing:

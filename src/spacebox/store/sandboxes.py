@@ -30,10 +30,13 @@ from spacebox.store.fleet_schema import blobs, workers
 from spacebox.store.rows import every, first
 from spacebox.store.schema import labels, sandboxes, snapshots, volumes
 
-IS_STORED = exists().where(blobs.c.parcel == literal(Kind.SNAPSHOT.of("")) + sandboxes.c.snapshot_id)
+_ITS_BLOB = blobs.c.parcel == literal(Kind.SNAPSHOT.of("")) + sandboxes.c.snapshot_id
+IS_STORED = exists().where(_ITS_BLOB)
 
 _UNREACHABLE = exists().where(workers.c.id == sandboxes.c.worker_id, ~workers.c.reachable)
-_ALL = select(sandboxes, _UNREACHABLE.label("unreachable"), IS_STORED.label("stored"))
+# With EXISTS in its place, PostgreSQL hashes every blob for one page of the list.
+_STORED = select(blobs.c.key).where(_ITS_BLOB).scalar_subquery().is_not(None)
+_ALL = select(sandboxes, _UNREACHABLE.label("unreachable"), _STORED.label("stored"))
 _GET = _ALL.where(sandboxes.c.id == bindparam("sandbox"))
 _LOCK = _GET.with_for_update(of=sandboxes)
 _INSERT = sandboxes.insert()
