@@ -26,14 +26,7 @@ def _value(entry: re.Match[str]) -> str:
 
 def read(path: str) -> dict[str, str]:
     """Nothing is expanded. Of a name that is there twice, the later one counts."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise invalid(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > _MOST_BYTES:
-        raise invalid(f"{path} is larger than {_MOST_BYTES} bytes")
-    text, found, place = typed_files.decode(data, path), {}, 0
+    text, found, place = typed_files.read_text(path, _MOST_BYTES), {}, 0
     while place < len(text):
         if (entry := _ENTRY.match(text, place)) is None:
             line = text.count("\n", 0, place) + 1

@@ -36,14 +36,8 @@ def checked(read: Callable[[Any], object]) -> Callable[[click.Context, click.Par
 
 
 def read_policy_file(path: str) -> Policy:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise invalid(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > _MOST_BYTES:
-        raise invalid(f"{path} is larger than {_MOST_BYTES >> 20} MiB, which no policy is")
-    document = typed_files.read_json(typed_files.decode(data, path), path)
+    text = typed_files.read_text(path, _MOST_BYTES, f"{_MOST_BYTES >> 20} MiB, which no policy is")
+    document = typed_files.read_json(text, path)
     if isinstance(document, dict) and "network_policy" in document and "egress" not in document:
         raise invalid(f"{path} must hold the policy itself: leave out the network_policy around it")
     for key in document if isinstance(document, dict) else ():

@@ -9,18 +9,11 @@ from spacebox.client.link import SSE, Json, Link, Patience, new_key
 from spacebox.host import typed_files
 from spacebox.model import limits
 from spacebox.model.builds.patterns import Ignored
-from spacebox.model.errors import Code, SpaceError, invalid
+from spacebox.model.errors import Code, SpaceError
 
 
 def read_text(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(4 * limits.DOCKERFILE_BYTES + 1)
-    except OSError as error:
-        raise invalid(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > 4 * limits.DOCKERFILE_BYTES:
-        raise invalid(f"{path} is larger than {limits.DOCKERFILE_BYTES} bytes")
-    return typed_files.decode(data, path)
+    return typed_files.read_text(path, 4 * limits.DOCKERFILE_BYTES, f"{limits.DOCKERFILE_BYTES} bytes")
 
 
 def find_dockerfile(folder: str) -> str:

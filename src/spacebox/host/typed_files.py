@@ -43,6 +43,17 @@ def decode(data: bytes, path: Path | str) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
+def read_text(path: str, most_bytes: int, stated_limit: str | None = None) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(most_bytes + 1)
+    except OSError as error:
+        raise invalid(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > most_bytes:
+        raise invalid(f"{path} is larger than {stated_limit or f'{most_bytes} bytes'}")
+    return decode(data, path)
+
+
 def read_toml(text: str, path: Path) -> dict[str, Any]:
     with suppress(tomllib.TOMLDecodeError):  # a valid file is read as it is
         return tomllib.loads(text, parse_float=Decimal)
