@@ -12,14 +12,12 @@ from spacebox.control.worker_link import WorkerAway
 from spacebox.model import limits, times
 from spacebox.model.accounts import Caller
 from spacebox.model.errors import not_found
-from spacebox.model.operations import OPEN, Operation, OperationEvent, OperationState
+from spacebox.model.operations import OPEN, Operation, OperationEvent
 from spacebox.model.pages import Page
-from spacebox.model.states import Action
 from spacebox.store import operations, sandboxes
 from spacebox.store.database import Database
 
 _QUIET_SECONDS = 15
-_KEPT = 64
 _OVERLAP = timedelta(minutes=1)
 
 
@@ -34,16 +32,6 @@ class Operations:
     def __init__(self, db: Database, feed: changes.Changes) -> None:
         self._db = db
         self._changes = feed
-        self._created: dict[str, Operation] = {}
-        db.hearers.append(self._hear)
-
-    def _hear(self, news: object) -> None:
-        """Keeps the latest creates that have succeeded here, which spares their replies a read."""
-        if isinstance(news, Operation) and news.action is Action.CREATE and news.outcome.started:
-            if news.state is OperationState.SUCCEEDED:
-                self._created[news.id] = news
-            if len(self._created) > _KEPT:
-                del self._created[next(iter(self._created))]
 
     async def get(self, caller: Caller, operation_id: str) -> Operation:
         return await self._db.read(lambda db: _owned(db, caller.org_id, operation_id))
@@ -59,9 +47,7 @@ class Operations:
         deadline = asyncio.get_running_loop().time() + seconds
         with self._changes.of(operation_id) as changed:
             while True:
-                operation = self._created.get(operation_id)
-                if operation is None or operation.org_id != org_id:
-                    operation = await self._db.read(lambda db: _owned(db, org_id, operation_id))
+                operation = await self._db.read(lambda db: _owned(db, org_id, operation_id))
                 left = deadline - asyncio.get_running_loop().time()
                 if operation.state not in OPEN or self._changes.closing or left <= 0:
                     return operation

@@ -250,7 +250,7 @@ def complete(db: Connection, operation: Operation, report: SnapshotReport | Star
     if isinstance(report, Started) and sandbox and sandbox.spec.mounts:  # what a restore left is out of date
         blobs.drop(db, [Kind.VOLUME.of(each.volume_id) for each in sandbox.spec.mounts], now)
     if isinstance(report, Started):
-        operation = operations.note(db, operation, replace(operation.outcome, started=report))
+        operations.note(db, operation, replace(operation.outcome, started=report))
     if saved and reached is State.STOPPED:
         operations.note(db, operation, replace(operation.outcome, disk_kept=saved.has_disk))
     if states.GOAL.get(operation.action) in (None, reached):
