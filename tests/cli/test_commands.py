@@ -229,7 +229,7 @@ def test_revoking_the_homes_own_key_leads_to_the_way_back(new_server):
     server = new_server().start()
     revoked = server.home.tenant_key.read_text()
     ok(server, "key", "revoke", "api.key")
-    assert f"{server.home.tenant_key} has been revoked. Delete it" in server.cli("ls").stderr
+    assert f"{server.home.tenant_key} has expired or been revoked. Delete it" in server.cli("ls").stderr
     server.stop()
     server.home.tenant_key.unlink()
     assert ok(server, "run", "echo", "back") == "back\n"
