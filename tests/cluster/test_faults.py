@@ -224,6 +224,25 @@ def test_a_damaged_blob_is_refused_and_the_sandbox_wakes_from_its_workers_copy(f
     box.act("wake")
 
 
+@pytest.mark.parametrize("name", ["the largest", "manifest.json"])
+def test_a_workers_damaged_copy_gives_way_to_the_stored_one(fleet, name):
+    box, worker = fleet.create_on("one"), fleet.workers["one"]
+    sleeper = box.start(["sleep", "1000"])
+    box.act("suspend")
+    until(lambda: box.read()["snapshot_stored"])
+    fleet.set_mode("two", "cordon")
+    (folder,) = worker.home.snapshots.iterdir()
+    largest = max(folder.iterdir(), key=lambda file: file.stat().st_blocks)
+    with (largest if name == "the largest" else folder / name).open("r+b") as file:
+        file.write(b"damage")
+    if name == "manifest.json":  # which is read at a start
+        worker.stop()
+        worker.start()
+        fleet.await_worker("one", reachable=True)
+    box.act("wake")
+    assert (box.read()["worker"], "state" in box.process(sleeper)) == ("one", False)
+
+
 def test_down_on_a_worker_suspends_its_own_sandboxes_alone(fleet):
     here, there = fleet.create_on("one"), fleet.create_on("two")
     sleeper, worker = here.start(["sleep", "1000"]), fleet.workers["one"]

@@ -147,7 +147,7 @@ class ParcelService:
     async def _take(self, call: wire.Take, source: socket.socket) -> None:
         (kind, name), final = split(call.parcel), self._shelf.path(call.parcel)
         async with self._custody.turn(call.parcel), self._store.scratch() as scratch:
-            if final.exists():
+            if final.exists() and not self._shelf.is_damaged(call.parcel):
                 return
             if kind in (Kind.LAYER, Kind.PROGRAM):
                 layer = await self._store.unpack_into(scratch, source.fileno(), checksum=call.checksum)

@@ -57,10 +57,8 @@ class _Services:
                     return await self._parcels.perform(call, channel) or Done()
                 return await getattr(self._sandboxes, call.call)(call) or Done()
             except SpaceError as error:
-                if not isinstance(call, parcels.Send | parcels.Take) and (
-                    lacking := self._shelf.lacking(call)
-                ):
-                    error.details[LACKING] = " ".join(lacking)
+                if not isinstance(call, parcels.Send | parcels.Take) and (wanted := self._shelf.wanted(call)):
+                    error.details[LACKING] = " ".join(wanted)
                 raise
 
 

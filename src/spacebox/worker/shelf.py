@@ -65,6 +65,14 @@ class Shelf:
                 named += map(Kind.DRIVE.of, snapshot.build.drives.values())
         return [each for each in dict.fromkeys(named) if not self.path(each).exists()]
 
+    def is_damaged(self, parcel: str) -> bool:
+        kind, name = split(parcel)
+        return kind is Kind.SNAPSHOT and self._custody.snapshots.is_damaged(name)
+
+    def wanted(self, call: wire.Call) -> list[str]:
+        """From the blob store, for a call that has failed."""
+        return [*filter(self.is_damaged, wire.parcels_of(call)), *self.lacking(call)]
+
     @contextmanager
     def serving(self, call: wire.Call) -> Iterator[None]:
         self._users.update(named := wire.parcels_of(call))

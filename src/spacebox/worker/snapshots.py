@@ -74,6 +74,7 @@ class Snapshots:
         self.known: dict[str, Snapshot] = {}
         self.unreadable = False
         self._aside: list[Path] = []
+        self._damaged: set[str] = set()
         self._checked: dict[Path, tuple[float, int, int]] = {}
         for folder in root.iterdir():
             if folder.suffix == ".partial":
@@ -95,6 +96,11 @@ class Snapshots:
         if snapshot := self.known.get(snapshot_id):
             return snapshot
         raise unmet("the sandbox's snapshot is not on this host", "snapshot_lost")
+
+    def is_damaged(self, snapshot_id: str) -> bool:
+        """As far as has been found."""
+        unreadable = snapshot_id not in self.known and self.folder(snapshot_id).exists()
+        return unreadable or snapshot_id in self._damaged
 
     def of(self, sandbox_id: str) -> list[Snapshot]:
         """Without the shared ones."""
@@ -130,16 +136,21 @@ class Snapshots:
             self._note_checked(self.folder(snapshot.id) / name)
 
     def adopt(self, snapshot: Snapshot, folder: Path) -> None:
-        """From another host. Its files are on disk."""
+        """From the blob store, also in the place of a damaged copy. Its files are on disk."""
         for file in folder.iterdir():
             file.chmod(0o600 if file.name == _MANIFEST or not snapshot.build.drives else 0o444)
         files.sync(folder)
+        with suppress(FileNotFoundError):
+            self.folder(snapshot.id).rename(self.partial(snapshot.id))
         folder.rename(self.folder(snapshot.id))
         files.sync(self._root)
         self.known[snapshot.id] = snapshot
+        self._damaged.discard(snapshot.id)
+        files.remove(self.partial(snapshot.id))
 
     def set_aside(self, snapshot_id: str) -> None:
         """It does not wait, so nobody can take it up meanwhile. `sweep` frees the disk."""
+        self._damaged.discard(snapshot_id)
         if self.known.pop(snapshot_id, None):
             with suppress(FileNotFoundError):
                 self._aside.append(self.folder(snapshot_id).rename(self.partial(secrets.token_hex(8))))
@@ -178,6 +189,7 @@ class Snapshots:
             if (names is None or name in names) and (
                 damage := self._damage(self.folder(snapshot.id) / name, checksum)
             ):
+                self._damaged.add(snapshot.id)
                 if name in (DISK, LAYER):
                     raise unmet(f"the snapshot cannot be used: {damage}. It is kept", "snapshot_damaged")
                 raise cannot_restore(snapshot.build, damage)
@@ -186,4 +198,5 @@ class Snapshots:
         if self.folder(snapshot_id).exists():
             self.folder(snapshot_id).rename(self.partial(snapshot_id))
         self.known.pop(snapshot_id, None)
+        self._damaged.discard(snapshot_id)
         files.remove(self.partial(snapshot_id))
