@@ -171,6 +171,8 @@ def test_a_sandbox_that_is_cut_off_runs_on_and_comes_back_elsewhere_only_when_as
     refusal = fleet.api.post(f"{left.path}/commands", json={"command": ["true"]}, headers=key()).json()
     assert refusal["retryable"] and refusal["message"].startswith("the sandbox's worker is unreachable")
     assert "unreachable" in fleet.controls[0].cli("top").stdout
+    listed = {row.split()[0]: row.split()[-1] for row in fleet.controls[0].cli("ls").stdout.splitlines()}
+    assert (listed["ID"], listed[left.id]) == ("WORKER", "two")
     assert "unreachable" in left.attempt("suspend")["terminal_error"]["message"]
     assert "has reached the blob store" in left.attempt("recover")["terminal_error"]["message"]
     assert fleet.operator.delete(f"{WORKERS}/two").status_code == 409

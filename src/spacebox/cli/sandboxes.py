@@ -13,6 +13,7 @@ from spacebox.client.api import Client, Json
 from spacebox.client.sync import Sandbox
 from spacebox.host.progress import say
 from spacebox.model.errors import SpaceError
+from spacebox.model.fleet import LOCAL
 
 
 @contextmanager
@@ -45,8 +46,9 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
     if as_json:
         show_json(found)
         return
+    in_fleet = any(each.get("worker") not in (None, LOCAL) for each in found)
     show_table(
-        ("ID", "NAME", "STATE", "TEMPLATE", "RUNTIME", "CREATED (UTC)"),
+        ("ID", "NAME", "STATE", "TEMPLATE", "RUNTIME", "CREATED (UTC)", *["WORKER"] * in_fleet),
         (
             (
                 *(each["id"], each["name"]),
@@ -54,6 +56,7 @@ def ls(states: Sequence[str], metadata: dict[str, str], as_json: bool) -> None:
                 + " (unreachable)" * each.get("unreachable", False)
                 + (f" ({each['failure']['reason']})" if each["failure"] else ""),
                 *(each["template"] or each["image"], each["runtime"], short_time(each["created_at"])),
+                *[each.get("worker")] * in_fleet,
             )
             for each in found
         ),
