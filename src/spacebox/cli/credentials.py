@@ -8,7 +8,7 @@ import sys
 import click
 
 from spacebox.cli.connection import connect, load_settings
-from spacebox.cli.network_options import checked
+from spacebox.cli.options import checked
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.client import egress
 from spacebox.host import typed_files

@@ -5,34 +5,21 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import click
 
-from spacebox.cli.options import F, together
+from spacebox.cli.options import F, checked, together
 from spacebox.client import egress, targets
 from spacebox.client.api import Client, Json
 from spacebox.client.targets import SecretUse
 from spacebox.host import typed_files
-from spacebox.host.progress import printable, say
+from spacebox.host.progress import say
 from spacebox.model.egress import documents, profiles
 from spacebox.model.egress.policy import Destination, Kind, Policy
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
 _MOST_BYTES = 4 << 20
 _POLICY_OPTIONS = ("allow", "ask", "internet", "allow_packages", "policy", "secret")
-
-
-def checked(read: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
-    """A callback, so that a mistake is found before any server is started."""
-
-    def callback(_: click.Context, __: click.Parameter, value: Any) -> object:
-        try:
-            return None if value is None else read(value)
-        except SpaceError as error:
-            raise click.BadParameter(printable(error.message)) from None
-
-    return callback
 
 
 def read_policy_file(path: str) -> Policy:

@@ -12,6 +12,7 @@ from spacebox.cli import env_files
 from spacebox.client.api import Json
 from spacebox.client.options import show_mount
 from spacebox.client.values import Mount
+from spacebox.host.progress import printable
 from spacebox.host.settings import Settings
 from spacebox.model.errors import SpaceError
 from spacebox.model.times import parse_duration
@@ -54,11 +55,21 @@ def pairs(_: click.Context, __: click.Parameter, entries: Sequence[str]) -> dict
     return dict(entry.split("=", 1) for entry in entries)
 
 
-def _env_files(context: click.Context, _: click.Parameter, paths: Sequence[str]) -> None:
-    try:
-        context.meta[_FROM_FILES] = dict(pair for path in paths for pair in env_files.read(path).items())
-    except SpaceError as error:
-        raise click.BadParameter(error.message) from None
+def checked(read: Callable[[Any], object]) -> Callable[[click.Context, click.Parameter, Any], object]:
+    """A callback, so that a mistake is found before any server is started."""
+
+    def callback(_: click.Context, __: click.Parameter, value: Any) -> object:
+        try:
+            return None if value is None else read(value)
+        except SpaceError as error:
+            raise click.BadParameter(printable(error.message)) from None
+
+    return callback
+
+
+def _env_files(context: click.Context, parameter: click.Parameter, paths: Sequence[str]) -> None:
+    read = checked(lambda paths: dict(pair for path in paths for pair in env_files.read(path).items()))
+    context.meta[_FROM_FILES] = read(context, parameter, paths)
 
 
 def variables(context: click.Context, parameter: click.Parameter, entries: Sequence[str]) -> dict[str, str]:

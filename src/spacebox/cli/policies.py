@@ -6,7 +6,7 @@ import click
 
 from spacebox.cli import network_options, policy_check
 from spacebox.cli.connection import connect, load_settings
-from spacebox.cli.network_options import checked
+from spacebox.cli.options import checked
 from spacebox.cli.output import json_option, show_json
 from spacebox.client import egress, targets
 from spacebox.client.targets import Target

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import click
 
 from spacebox.cli.connection import connect, load_settings
-from spacebox.cli.network_options import checked
+from spacebox.cli.options import checked
 from spacebox.cli.output import json_option, short_time, show_json, show_table
 from spacebox.host import typed_files
 from spacebox.host.progress import say
