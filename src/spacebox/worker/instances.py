@@ -33,7 +33,7 @@ from spacebox.worker.records import DISK, LAYER, Binding, Build, Instance, Recor
 from spacebox.worker.runtimes.firecracker.runtime import Firecracker
 from spacebox.worker.runtimes.gvisor.runtime import Gvisor
 from spacebox.worker.runtimes.interface import Runtime
-from spacebox.worker.snapshots import Snapshot, Snapshots, cannot_restore
+from spacebox.worker.snapshots import SPENT, Snapshot, Snapshots, cannot_restore
 from spacebox.worker.subprocesses import ProgramFailed, in_own_thread
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,6 @@ _IMPORT_BYTES_PER_SECOND = MIB
 # A fork bomb takes gVisor most of a minute to end.
 _ENDING_SECONDS = 90
 # Beside a snapshot whose guest has run on. What it remembers of its volumes' blocks is no longer true.
-_SPENT = "spent"
 _NOBODY = Binding("", 0)
 
 
@@ -170,7 +169,7 @@ class Instances:
         for name, digest in build.programs.items():
             if not folder_of(self._home.programs, digest).is_dir():
                 raise cannot_restore(build, f"the {name} that it ran on is gone from this home")
-        if (self._home.snapshots / snapshot.id / _SPENT).exists():
+        if (self._home.snapshots / snapshot.id / SPENT).exists():
             raise cannot_restore(build, "a wake that broke off may have written to its volumes")
         if obstacle := self.runtimes[build.shape.runtime].obstacle(snapshot):
             raise cannot_restore(build, obstacle)
@@ -185,7 +184,7 @@ class Instances:
         path = StartPath.POOL if spare else StartPath.SNAPSHOT
         async with self._starting(build, snapshot.key, needs, path, spare) as instance:
             if build.writes_volume_blocks:
-                await asyncio.to_thread(files.replace, folder / _SPENT, b"")
+                await asyncio.to_thread(files.replace, folder / SPENT, b"")
             await self._beside_rules(instance, runtime.restore(instance, folder))
             self._lower_ceiling(instance)
         return instance

@@ -19,6 +19,9 @@ from spacebox.worker.records import DISK, LAYER, Binding, Build
 
 log = logging.getLogger(__name__)
 
+SPENT = "spent"
+"""Marks one whose volumes may have moved on. The stored copy has no such mark."""
+
 _MANIFEST = "manifest.json"
 # So that the children of one fork do not each read all of it again.
 _TRUSTED_SECONDS = 60
@@ -72,7 +75,7 @@ class Snapshots:
     def __init__(self, root: Path) -> None:
         self._root = root
         self.known: dict[str, Snapshot] = {}
-        self.unreadable = False
+        self.unreadable: set[str] = set()
         self._aside: list[Path] = []
         self._damaged: set[str] = set()
         self._checked: dict[Path, tuple[float, int, int]] = {}
@@ -84,7 +87,7 @@ class Snapshots:
                 self.known[folder.name] = read_manifest(folder)
             except (OSError, ValueError) as error:
                 log.error("the snapshot %s cannot be read, and is left alone: %s", folder.name, error)
-                self.unreadable = True
+                self.unreadable.add(folder.name)
 
     def folder(self, snapshot_id: str) -> Path:
         return self._root / snapshot_id
@@ -99,8 +102,10 @@ class Snapshots:
 
     def is_damaged(self, snapshot_id: str) -> bool:
         """As far as has been found."""
-        unreadable = snapshot_id not in self.known and self.folder(snapshot_id).exists()
-        return unreadable or snapshot_id in self._damaged
+        return snapshot_id in self.unreadable or snapshot_id in self._damaged
+
+    def is_spent(self, snapshot_id: str) -> bool:
+        return (self.folder(snapshot_id) / SPENT).exists()
 
     def of(self, sandbox_id: str) -> list[Snapshot]:
         """Without the shared ones."""
@@ -137,21 +142,28 @@ class Snapshots:
 
     def adopt(self, snapshot: Snapshot, folder: Path) -> None:
         """From the blob store, also in the place of a damaged copy. Its files are on disk."""
+        old = self.partial(secrets.token_hex(8))
         for file in folder.iterdir():
             file.chmod(0o600 if file.name == _MANIFEST or not snapshot.build.drives else 0o444)
+        if self.is_spent(snapshot.id):
+            (folder / SPENT).touch()
         files.sync(folder)
         with suppress(FileNotFoundError):
-            self.folder(snapshot.id).rename(self.partial(snapshot.id))
+            self.folder(snapshot.id).rename(old)
         folder.rename(self.folder(snapshot.id))
         files.sync(self._root)
         self.known[snapshot.id] = snapshot
-        self._damaged.discard(snapshot.id)
-        files.remove(self.partial(snapshot.id))
+        self._forget_damage(snapshot.id)
+        files.remove(old)
+
+    def _forget_damage(self, snapshot_id: str) -> None:
+        self._damaged.discard(snapshot_id)
+        self.unreadable.discard(snapshot_id)
 
     def set_aside(self, snapshot_id: str) -> None:
         """It does not wait, so nobody can take it up meanwhile. `sweep` frees the disk."""
-        self._damaged.discard(snapshot_id)
-        if self.known.pop(snapshot_id, None):
+        if not self.is_spent(snapshot_id) and self.known.pop(snapshot_id, None):
+            self._forget_damage(snapshot_id)
             with suppress(FileNotFoundError):
                 self._aside.append(self.folder(snapshot_id).rename(self.partial(secrets.token_hex(8))))
 
@@ -161,7 +173,7 @@ class Snapshots:
 
     def share(self, source_id: str, snapshot_id: str) -> None:
         """The files are the same ones, under a second name."""
-        source = self.get(source_id)
+        self.verify(source := self.get(source_id))
         try:
             self.partial(snapshot_id).mkdir(0o700)
             for file in self.folder(source_id).iterdir():
@@ -198,5 +210,5 @@ class Snapshots:
         if self.folder(snapshot_id).exists():
             self.folder(snapshot_id).rename(self.partial(snapshot_id))
         self.known.pop(snapshot_id, None)
-        self._damaged.discard(snapshot_id)
+        self._forget_damage(snapshot_id)
         files.remove(self.partial(snapshot_id))
