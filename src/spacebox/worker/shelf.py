@@ -43,6 +43,8 @@ class Shelf:
         self._store = store
         self._users: Counter[str] = Counter()
         self._used: dict[str, float] = {}
+        self._is_cache = False
+        """With no blob store, `spare` is never called, and nothing would prune the times of use."""
 
     def path(self, parcel: str) -> Path:
         """Raises ValueError or a SpaceError for a name that is none."""
@@ -80,7 +82,8 @@ class Shelf:
             yield
         finally:
             self._users -= Counter(named)
-            self._used.update(dict.fromkeys(named, time.time()))
+            if self._is_cache:
+                self._used.update(dict.fromkeys(named, time.time()))
 
     def _last_use(self, parcel: str) -> float:
         with suppress(FileNotFoundError):
@@ -92,6 +95,7 @@ class Shelf:
 
     async def spare(self, call: parcels.Spare) -> None:
         """What was used last has the first claim on the budget. A layer in use here stays."""
+        self._is_cache = True
         self._used = {
             parcel: when
             for parcel, when in self._used.items()

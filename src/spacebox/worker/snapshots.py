@@ -162,7 +162,8 @@ class Snapshots:
 
     def set_aside(self, snapshot_id: str) -> None:
         """It does not wait, so nobody can take it up meanwhile. `sweep` frees the disk."""
-        if not self.is_spent(snapshot_id) and self.known.pop(snapshot_id, None):
+        if snapshot_id in self.known and not self.is_spent(snapshot_id):
+            self.known.pop(snapshot_id, None)
             self._forget_damage(snapshot_id)
             with suppress(FileNotFoundError):
                 self._aside.append(self.folder(snapshot_id).rename(self.partial(secrets.token_hex(8))))
