@@ -45,7 +45,6 @@ _SLACK_BYTES = 256 * MIB
 _IMPORT_BYTES_PER_SECOND = MIB
 # A fork bomb takes gVisor most of a minute to end.
 _ENDING_SECONDS = 90
-# Beside a snapshot whose guest has run on. What it remembers of its volumes' blocks is no longer true.
 _NOBODY = Binding("", 0)
 
 

@@ -20,7 +20,10 @@ from spacebox.worker.records import DISK, LAYER, Binding, Build
 log = logging.getLogger(__name__)
 
 SPENT = "spent"
-"""Marks one whose volumes may have moved on. The stored copy has no such mark."""
+"""Marks one whose guest has run on. What it remembers of its volumes' blocks is no longer true.
+
+The copy in the blob store has no such mark.
+"""
 
 _MANIFEST = "manifest.json"
 # So that the children of one fork do not each read all of it again.
