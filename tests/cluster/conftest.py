@@ -48,9 +48,12 @@ def fleet(shared_fleet):
     yield shared_fleet
     for member in (*shared_fleet.controls, *shared_fleet.workers.values()):
         member.host.reconnect()
-        if member.process.poll() is not None:
-            member.start()
-    for name in shared_fleet.workers:
+    for control in shared_fleet.controls:
+        if control.process.poll() is not None:
+            control.start()
+    for name, worker in shared_fleet.workers.items():
+        if worker.process.poll() is not None:
+            shared_fleet.bring_back(name)
         shared_fleet.set_mode(name, "uncordon")
         shared_fleet.await_worker(name, reachable=True)
     shared_fleet.check_empty()

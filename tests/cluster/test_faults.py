@@ -239,8 +239,7 @@ def test_a_workers_damaged_copy_gives_way_to_the_stored_one(fleet, name):
         file.write(b"damage")
     if name == "manifest.json":  # which is read at a start
         worker.stop()
-        worker.start()
-        fleet.await_worker("one", reachable=True)
+        fleet.bring_back("one")
     box.act("wake")
     assert (box.read()["worker"], "state" in box.process(sleeper)) == ("one", False)
 
@@ -250,7 +249,7 @@ def test_down_on_a_worker_suspends_its_own_sandboxes_alone(fleet):
     sleeper, worker = here.start(["sleep", "1000"]), fleet.workers["one"]
     assert "sandboxes suspended: 1" in worker.cli("down").stderr
     assert (worker.process.wait(60), worker.running(), there.state) == (0, set(), "running")
-    worker.start()
-    until(lambda: here.state == "suspended" and not here.read()["unreachable"])
+    fleet.bring_back("one")
+    until(lambda: here.state == "suspended")
     here.act("wake")
     assert Box(fleet.api, here.id).process(sleeper)["command"] == ["sleep", "1000"]

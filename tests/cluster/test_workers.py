@@ -160,6 +160,6 @@ def test_a_worker_stays_out_of_a_database_that_does_not_know_it_and_keeps_its_sa
     finally:
         worker.stop()
         worker.settings = usual
-        worker.start()
+        fleet.bring_back("one")
     assert other.operator.get(WORKERS).json() == []
-    until(lambda: not box.read()["unreachable"] and box.run("true").code == 0)
+    assert box.run("true").code == 0

@@ -122,7 +122,7 @@ class Box:
 
     def result(self, action, **body):
         operation = self.attempt(action, **body)
-        assert operation["state"] == "succeeded", operation
+        assert operation["state"] == "succeeded", operation["terminal_error"]
         return operation["result"]
 
     def checkpoint(self, **body):
@@ -147,7 +147,7 @@ class Box:
     def act(self, *actions):
         for action in actions:
             operation = self.attempt(action)
-            assert operation["state"] == "succeeded", operation
+            assert operation["state"] == "succeeded", operation["terminal_error"]
 
     def try_policy(self, policy):
         """None resets it to the template's."""
@@ -156,7 +156,7 @@ class Box:
 
     def set_policy(self, policy):
         operation = self.api.finish(self.try_policy(policy))
-        assert operation["state"] == "succeeded", operation
+        assert operation["state"] == "succeeded", operation["terminal_error"]
 
     def egress_events(self, **query):
         """All pages."""

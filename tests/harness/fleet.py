@@ -146,6 +146,12 @@ class Fleet:
     def await_worker(self, name, **fields):
         until(lambda: fields.items() <= self.worker(name).items())
 
+    def bring_back(self, name):
+        """Until control has noticed a worker's end, `reachable` says nothing of its next start."""
+        self.await_worker(name, reachable=False)
+        self.workers[name].start()
+        self.await_worker(name, reachable=True)
+
     def set_mode(self, name, verb):
         self.operator.post(f"{WORKERS}/{name}:{verb}").raise_for_status()
 

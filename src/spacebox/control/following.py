@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -41,6 +42,25 @@ def _note_offer(db: Connection, worker_id: str, offer: Offer) -> None:
     if worker:
         programs = tuple(dict.fromkeys((*worker.programs, *offer.programs.values())))
         workers.update(db, worker_id, offer=offer, programs=programs)
+
+
+async def until_silent(link: WorkerLink, note: Callable[..., Awaitable[None]]) -> None:
+    """Notes each new `load`. Only a question that has just failed ends it, never the clock alone."""
+    deadline, noted = time.monotonic() + SILENCE_SECONDS, None
+    while True:
+        patience = min(max(deadline - time.monotonic(), _GAUGE_SECONDS), SILENCE_SECONDS / 2)
+        try:
+            load = await within(patience, link.ask(wire.Gauge(), Load))
+        except (SpaceError, TimeoutError):
+            if time.monotonic() >= deadline:
+                return
+        else:
+            if load != noted:
+                with suppress(SpaceError):
+                    await note(load=load)
+                    noted = load
+            deadline = time.monotonic() + SILENCE_SECONDS  # a slow store is not the worker's silence
+        await asyncio.sleep(_GAUGE_SECONDS)
 
 
 class Following:
@@ -150,26 +170,14 @@ class Following:
             self._changes.announce(sandbox.id)
         self._pools.refresh_soon()
 
-    async def _until_silent(self, link: WorkerLink) -> None:
-        heard, noted = time.monotonic(), None
-        while (left := heard + SILENCE_SECONDS - time.monotonic()) > 0:
-            with suppress(SpaceError, TimeoutError):
-                load = await within(min(left, SILENCE_SECONDS / 2), link.ask(wire.Gauge(), Load))
-                heard = time.monotonic()
-                if load != noted:
-                    with suppress(SpaceError):
-                        await self._fleet.update(link.id, load=load)
-                        noted = load
-                    heard = time.monotonic()  # a slow store is not the worker's silence
-            await asyncio.sleep(_GAUGE_SECONDS)
-
     async def _follow(self, worker_id: str) -> None:
         """It ends when the worker falls silent, and another replica tries: the fault may be this one's."""
         link = self._fleet.link(worker_id)
         drain = Drain(self._db, self._fleet, self._placer, self._shipping, self._controller.kick, worker_id)
         self._fleet.followed.add(worker_id)
         try:
-            remote = () if worker_id == LOCAL else (self._until_silent(link), drain.run())
+            note = partial(self._fleet.update, worker_id)
+            remote = () if worker_id == LOCAL else (until_silent(link, note), drain.run())
             await first_of(self._take_stock(link), self._events.follow_worker(link), *remote)
             if (
                 (worker := self._fleet.workers.get(worker_id))
