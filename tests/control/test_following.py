@@ -14,8 +14,8 @@ class Link:
         self._answers, self._hangs = answers, hangs
 
     async def ask(self, *_):
-        if self._answers:
-            return self._answers.pop(0)
+        if self._answers and (answer := self._answers.pop(0)):
+            return answer
         if self._hangs:
             await asyncio.Event().wait()
         raise WorkerAway(ConnectionRefusedError())
@@ -30,5 +30,5 @@ def test_a_worker_that_answers_is_not_silent_however_late_control_asks(monkeypat
     async def note(load):
         noted.append(load)
 
-    asyncio.run(following.until_silent(Link([Load(1), Load(1), Load(2)], hangs), note))
+    asyncio.run(following.until_silent(Link([Load(1), None, Load(1), None, Load(2)], hangs), note))
     assert noted == [Load(1), Load(2)]

@@ -45,16 +45,17 @@ def _note_offer(db: Connection, worker_id: str, offer: Offer) -> None:
 
 
 async def until_silent(link: WorkerLink, note: Callable[..., Awaitable[None]]) -> None:
-    """Notes each new `load`. Only a question that has just failed ends it, never the clock alone."""
-    deadline, noted = time.monotonic() + SILENCE_SECONDS, None
+    """Notes each new `load`. The clock alone does not end it, nor one failure: control may have stalled."""
+    deadline, noted, failures = time.monotonic() + SILENCE_SECONDS, None, 0
     while True:
         patience = min(max(deadline - time.monotonic(), _GAUGE_SECONDS), SILENCE_SECONDS / 2)
         try:
             load = await within(patience, link.ask(wire.Gauge(), Load))
         except (SpaceError, TimeoutError):
-            if time.monotonic() >= deadline:
+            if (failures := failures + 1) > 1 and time.monotonic() >= deadline:
                 return
         else:
+            failures = 0
             if load != noted:
                 with suppress(SpaceError):
                     await note(load=load)
