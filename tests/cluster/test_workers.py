@@ -68,6 +68,16 @@ def test_a_certificate_renews_itself_and_calls_go_on_past_its_end(fleet):
     until(lambda: box.sh("echo on") == "on" and time.time() > first.not_valid_after_utc.timestamp() + 1)
 
 
+def test_a_worker_shows_as_ready_only_once_it_has_joined(fleet):
+    worker = fleet.new_worker("late", join_token=fleet.workers["one"].settings["join_token"])
+    worker.home.run.mkdir(exist_ok=True)
+    worker.home.ready.touch()  # as a killed one leaves it
+    worker.process = worker.spawn(worker.command, text=True, prefix=worker.host.prefix)
+    until(worker.home.server_socket.exists)
+    assert (worker.home.ready.exists(), fleet.workers["one"].home.ready.exists()) == (False, True)
+    assert "is used up" in worker.process.communicate(timeout=90)[1]
+
+
 @pytest.mark.parametrize("shows", ["nothing", "a worker's certificate"])
 def test_only_control_can_call_a_worker(fleet, shows):
     worker, context = fleet.workers["one"], ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -24,6 +24,7 @@ class Home:
         self.server_lock = self.run / "server.lock"
         self.setup_lock = self.run / "setup.lock"
         self.server_socket = self.run / "server.sock"
+        self.ready = self.run / "ready"  # for a probe: the sockets are there before any role has started
         self.worker_socket = self.run / "worker" / "worker.sock"
         self.gateway_socket = self.run / "gateway" / "gateway.sock"
         self.probe_socket = self.run / "probe" / "probe.sock"

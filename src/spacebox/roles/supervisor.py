@@ -124,11 +124,14 @@ class _Supervisor:
             mishaps = (event.wait() for event in (leases.stop, *(role.ended for role in roles)))
             if await first_of(ready(readiness), *mishaps, asyncio.sleep(_START_SECONDS)) == 0:
                 loop.add_reader(readiness, os.read, readiness, 64)
+                with suppress(OSError):  # a full disk is no reason not to serve
+                    home.ready.touch()
                 on_ready(self._lineup.addresses)
                 await self._oversee(roles, leases, clients)
             elif not leases.stop.is_set():
                 raise unmet("the server did not start; its roles' last words are above")
         finally:
+            home.ready.unlink(missing_ok=True)
             home.server_socket.unlink(missing_ok=True)
             for role in roles:
                 await role.stop()
@@ -170,6 +173,7 @@ def _the_only_server(task: Task, part: Part, temporary: bool) -> Iterator[None]:
     for attempt in itertools.count():
         with files.lock_if_free(home.server_lock) as held:
             if held:
+                home.ready.unlink(missing_ok=True)  # a killed server's
                 yield
                 return
         if (lease := Lease.probe(home)) and temporary:

@@ -63,7 +63,7 @@ spec:
             failureThreshold: 3600
           readinessProbe:
             exec:
-              command: [test, -S, {{ printf "%s/run/server.sock" $worker.home | quote }}]
+              command: [test, -e, {{ printf "%s/run/ready" $worker.home | quote }}]
             periodSeconds: 3
             timeoutSeconds: 5
           livenessProbe:
