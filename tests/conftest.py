@@ -37,6 +37,11 @@ def pytest_addoption(parser):
     parser.addoption("--fuzz", type=int, default=1, help="how many times as long the fuzzers run")
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("slow") and not (IN_RIG or item.get_closest_marker("timeout")):
+        item.add_marker(pytest.mark.timeout(600))  # they share the host with a rig, which has its own limit
+
+
 def pytest_runtest_logreport(report):
     if report.failed and (IN_RIG or os.environ.get("CI") == "true"):  # the summary may be an hour away
         print(f"\n{report.longreprtext}", flush=True)

@@ -18,8 +18,9 @@ def postgresql_host(sealed, tmp_path_factory):
     yield from _on_a_host(Postgresql, tmp_path_factory.mktemp("postgresql"))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def s3_host(sealed, tmp_path_factory):
+    """Once killed and started again, SeaweedFS can spin for good, and would starve the tests that follow."""
     yield from _on_a_host(S3, tmp_path_factory.mktemp("s3"))
 
 
