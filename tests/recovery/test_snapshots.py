@@ -127,16 +127,18 @@ def test_a_fork_takes_one_checkpoint_and_makes_each_child_once_despite_a_crash(n
 
 
 def test_periodic_checkpoints_bound_what_a_crash_loses_and_break_off_no_work(server, api):
-    box = api.create(checkpoint_every="1s")
-    assert box.sh("for n in $(seq 50); do echo $n; sleep 0.1; done").split() == list(map(str, range(1, 51)))
+    box = api.create()
 
     def slowly():
-        for _ in range(40):  # for longer than several periods
+        for number in range(100):  # for longer than a checkpoint that has begun would wait
             yield b"x" * 1000
+            if number == 10:
+                api.finish(box.patch(checkpoint_every="1s"))
             time.sleep(0.1)
         yield b"end"
 
     assert api.put(f"{box.path}/files/content?path=file", content=slowly()).status_code == 200
+    assert box.sh("for n in $(seq 50); do echo $n; sleep 0.1; done").split() == list(map(str, range(1, 51)))
     known = {each["id"] for each in box.snapshots()}
     until(lambda: any(each["state"] == "ready" and each["id"] not in known for each in box.snapshots()))
     box.act("disable_snapshots")
