@@ -116,6 +116,7 @@ def test_a_drain_moves_processes_and_their_streams_lose_no_byte(fleet):
         assert seen.wait(60)
         drained = fleet.controls[0].cli("fleet", "drain", "one", "--json")
         assert json.loads(drained.stdout)[0]["sandboxes"] == 0, drained.stderr
+        until(lambda: box.state == "running")  # the drain has ended once the worker is free
         box.sh("touch stop")
         numbers = counted.result().stdout.split()
     assert numbers == [str(number + 1) for number in range(len(numbers))]

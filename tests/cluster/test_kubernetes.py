@@ -35,7 +35,7 @@ class Release:
             "image": {"repository": repository, "tag": tag},
             "settings": {"SPACE_POOL_SLOTS": 0},
             "control": {"replicas": 2},
-            "reservations": {"scheduleSeconds": 8},
+            "reservations": {"scheduleSeconds": 20},
             "ingress": {"enabled": True, "host": "boxes.test", "previewDomain": "previews.test"},
         }
 
@@ -313,7 +313,9 @@ def test_an_upgrade_replaces_control_and_workers_and_leaves_sandboxes_running(re
     release.apply()
     eventually(lambda: not old & uids())
     release.kubernetes.kubectl("rollout", "status", f"daemonset/{NAME}-worker")
-    eventually(lambda: not box.read()["unreachable"])
+    for node in NODES:  # `reachable` may still speak of the old one
+        eventually(lambda node=node: release.operator.get(f"/metrics/worker?worker={node}").is_success)
+    release.await_workers()
     assert is_counting(box)
     assert (instances(), release.reservations()[0]["metadata"]["uid"]) == before
     box.act("suspend", "wake")

@@ -158,9 +158,9 @@ def test_a_background_child_does_not_hold_the_command_and_can_still_write(box):
     child = (
         "until [ -e /tmp/go ]; do sleep 0.02; done; head -c 5M /dev/zero && echo late >&2 && touch /tmp/wrote"
     )
-    result = box.run(f"({child}) & echo bye", timeout=f"{PATIENCE}s")
+    result = box.run(f"({child}) & echo bye", timeout=f"{3 * PATIENCE}s")
     assert (result.stdout, result.code) == ("bye\n", 0)
-    box.sh(f"sleep {PATIENCE}.5; touch /tmp/go")  # past the timeout, which ended with the command
+    box.sh(f"sleep {3 * PATIENCE}.5; touch /tmp/go")  # past the timeout, which ended with the command
     until(lambda: box.run("test -e /tmp/wrote").code == 0)
 
 

@@ -7,7 +7,7 @@ import secrets
 import signal
 import subprocess
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from harness.api import Box
 from harness.server import Server
@@ -74,7 +74,10 @@ class Member(Server):
 
     def running(self):
         """The ids of the sandboxes that have an instance here."""
-        records = (path.read_text() for path in self.home.instances.glob("*/record.json"))
+        records = []
+        for folder in self.home.instances.glob("*"):
+            with suppress(FileNotFoundError):
+                records.append((folder / "record.json").read_text())
         return {binding["sandbox_id"] for text in records if (binding := json.loads(text)["binding"])}
 
     def close(self):

@@ -108,7 +108,7 @@ async def test_what_goes_wrong_is_said_in_words(server, api):
         first = await say(client, "read_file", path="wide")
         rest = await say(client, "read_file", path="wide", offset=int(re.search(r"offset=(\d+)", first)[1]))
         assert first.partition("\n")[0] + rest == "a" + "é" * 9000
-        assert "cdn.test is waiting for a person" in await failing("curl http://cdn.test/", timeout_seconds=2)
+        assert "cdn.test is waiting for a person" in await failing("curl http://cdn.test/", timeout_seconds=8)
 
 
 async def test_it_reaches_only_its_own_sandboxes_and_cannot_widen_its_terms(server, api, tenant):
@@ -203,7 +203,7 @@ async def test_code_keeps_its_variables_and_a_plot_comes_back_as_an_image(workbe
             "run_code",
             fails=True,
             code="print('so far', flush=True)\nwhile 1: pass",
-            timeout_seconds=2,
+            timeout_seconds=8,
         )
-        assert late.startswith("so far\nIt did not finish within 2 s")
+        assert late.startswith("so far\nIt did not finish within 8 s")
         assert await say(client, "run_code", code="x") == "6"

@@ -16,13 +16,18 @@ def entries(api, **query):
 
 
 def test_a_sandboxs_life_is_on_record_after_its_end(server, api):
-    box = api.create(name="audited", env={"TOKEN": "from-a-variable"}, idle_timeout="2s")
+    box = api.create(name="audited", env={"TOKEN": "from-a-variable"})
     token = api.post(f"{box.path}/tokens", json={"abilities": ["commands"]}).json()
     with server.client(token["token"]) as scoped:
         scoped.post(f"{box.path}/commands", json={"command": ["echo", token["token"]]}, headers=key())
         scoped.post(f"{box.path}/ports/80/links")
         scoped.get("/v1/sandboxes")
-    box.set_policy(policy("origin.test"))
+    idle = {
+        "condition_sets": {"command_idle": {"kind": "inactivity", "activity_source": "command"}},
+        "stages": [{"condition_set": "command_idle", "at": "1s", "action": "suspend"}],
+    }
+    changes = {"network_policy": policy("origin.test"), "auto_lifecycle": idle}
+    api.finish(box.patch(**{name: {"mode": "set", "policy": each} for name, each in changes.items()}))
     until(lambda: box.state == "suspended")
     box.act("delete")
     found = entries(api, sandbox_id=box.id)

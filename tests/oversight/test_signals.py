@@ -118,7 +118,7 @@ def test_prometheus_scrapes_every_role_and_runs_the_rules_and_the_dashboard(
                 for target in panel["targets"]:
                     until(lambda target=target: query(target["expr"].replace("$__rate_interval", "1m")), 20)
             for name in set(re.findall(r"\b(?:spacebox|process)_\w+", (folder / "alerts.yml").read_text())):
-                assert query(name), name
+                until(lambda name=name: query(name), 20)  # one slow scrape makes it stale
         finally:
             running.terminate()
             server.size_pool("seed", None).raise_for_status()

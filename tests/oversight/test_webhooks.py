@@ -68,11 +68,11 @@ def test_approvals_exits_and_states_are_announced_and_signed(api, hook, tenant):
 
 def test_a_message_is_sent_again_under_its_id_and_follows_no_redirect(server, api, hook):
     with receiver() as inbox:
-        inbox.statuses.append(307)
+        inbox.statuses += [307, 307]  # after one alone, it would wait too briefly to be seen
         path, _ = hook(inbox.url, events=["command.exited"])
         assert {"state": "waiting", "status": 307}.items() <= attempted(api, path).items()
         until(lambda: api.get(f"{path}/deliveries").json()["data"][0]["state"] == "delivered")
-    first, second = inbox.posted
+    first, _, second = inbox.posted
     assert (first.headers["webhook-id"], first.body, "/") == (
         second.headers["webhook-id"],
         second.body,

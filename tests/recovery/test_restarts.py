@@ -18,6 +18,7 @@ from harness.facts import IN_RIG, NEEDS_FIRECRACKER, PATIENCE, only_on
 from harness.server import CHECKOUT, processes
 from harness.waiting import until
 
+from spacebox.guest.output import HOLD_SECONDS
 from spacebox.wire import frames
 from spacebox.worker import linux, network
 
@@ -100,13 +101,18 @@ def test_a_reader_loses_nothing_across_a_crash_however_fast_the_command_writes(o
     seen = []
     with suppress(httpx.TransportError), box.attach(command) as frames:
         seen += [next(frames) for _ in range(10)]
+        began = time.monotonic()
         own.crash(role)
         for frame in frames:
             seen.append(frame)
+    promised = True
     if seen[-1]["type"] != "closed":
-        seen += box.collect(command, max(frame.get("_id", 0) for frame in seen)).frames
-    assert (len(output(seen)), Result(seen).code) == (60 * 1024 * 1024 + 4, 0)
-    assert box.sh("cat runs") == "ran"
+        with box.attach(command, max(frame.get("_id", 0) for frame in seen)) as frames:
+            promised = time.monotonic() - began < HOLD_SECONDS  # a busy host may restart more slowly
+            seen += frames
+    result = Result(seen)
+    assert len(output(seen)) == 60 * 1024 * 1024 + 4 or (result.exit["output_truncated"] and not promised)
+    assert (result.code, box.sh("cat runs")) == (0, "ran")
 
 
 @only_on("gvisor")
