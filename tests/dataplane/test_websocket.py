@@ -124,7 +124,7 @@ def test_a_signal_passes_input_that_the_command_does_not_read(box):
 
 
 def test_a_pty_has_its_size_and_follows_a_resize(box):
-    command = box.command("stty size; read; stty size >&2; exec sleep 600", pty=PTY)
+    command = box.command("stty size; read; stty size >&2; exec sleep 601", pty=PTY)
     with attached(box, command) as socket:
         read_until(socket, b"24 80\r\n")
         socket.send("resize", cols=0, rows=43)
@@ -134,6 +134,8 @@ def test_a_pty_has_its_size_and_follows_a_resize(box):
         socket.send("resize", cols=132, rows=43)
         socket.type(b"\n")
         assert set(kinds(read_until(socket, b"43 132\r\n"))) <= {"stdout", "input_accepted"}
+        # A shell drops a Ctrl-C that comes as its child, here stty, is ending by itself.
+        box.sh("until pgrep -fx 'sleep 601'; do :; done")
         socket.type(b"\x03")
         assert Result(list(socket)).code == 130
 
