@@ -3,6 +3,8 @@
 import os
 import sys
 
+from spacebox.host import loading
+
 
 def main() -> None:
     # Where a standard stream is closed, the first socket would take its number and be read as stdin.
@@ -10,7 +12,8 @@ def main() -> None:
         os.set_inheritable(fd, True)
     os.close(fd)
     try:
-        from spacebox.cli.main import run
+        with loading.for_good():
+            from spacebox.cli.main import run
     except KeyboardInterrupt:  # the imports take long enough to be hit
         sys.exit(130)
     run()

@@ -4,6 +4,7 @@ import importlib
 import signal
 import sys
 
+from spacebox.host import loading
 from spacebox.host.progress import say
 from spacebox.host.tasks import Task
 from spacebox.model.errors import SpaceError
@@ -34,7 +35,9 @@ def main() -> None:
     task = Task.read(sys.stdin.read())
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what is half made is cleared away
     try:
-        getattr(importlib.import_module(f"spacebox.roles.{module}"), function)(task)
+        with loading.for_good():
+            entry = getattr(importlib.import_module(f"spacebox.roles.{module}"), function)
+        entry(task)
     except (SpaceError, OSError) as error:
         say(str(error))
         sys.exit(1)

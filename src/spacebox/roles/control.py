@@ -18,7 +18,7 @@ from spacebox.api.connections import LimitedProtocol, TlsDoor
 from spacebox.control import installation, tracing
 from spacebox.control.peers import Peers
 from spacebox.control.service import Control
-from spacebox.host import files
+from spacebox.host import files, loading
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.host.values import Address
@@ -95,8 +95,10 @@ async def _serve(task: Task, db: Database) -> None:
         else None
     )
     own = Address(*listeners[2 if task.settings.serves_tls else 0].getsockname()[:2])
+    with loading.for_good():
+        routes = app.create(control, listeners[1].getsockname()[:2], own.url, task.arguments["terminal"])
     config = uvicorn.Config(
-        app.create(control, listeners[1].getsockname()[:2], own.url, task.arguments["terminal"]),
+        routes,
         http=LimitedProtocol,  # on h11, as httptools puts no bound on a request's head
         h11_max_incomplete_event_size=limits.HEADER_BYTES,
         ws="websockets-sansio",

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from spacebox.host import files
+from spacebox.host import files, loading
 from spacebox.host.home import Home
 from spacebox.host.tasks import Task
 from spacebox.roles import confinement, process
@@ -42,7 +42,8 @@ def start_control(task: Task) -> None:
     process.begin("control", task.settings)
     confine_control(task, task.arguments["uid"])
     linux.end_with(task.arguments["supervisor"])
-    from spacebox.roles import control
+    with loading.for_good():
+        from spacebox.roles import control
 
     control.serve(task)
 
@@ -53,7 +54,8 @@ def start_relay(task: Task) -> None:
     shown = [*_names_and_certificates(), home.worker_socket.parent]
     confinement.confine(task.arguments["uid"], home.stage, [home.relay], shown)
     linux.end_with(task.arguments["supervisor"])
-    from spacebox.roles import relay
+    with loading.for_good():
+        from spacebox.roles import relay
 
     relay.serve(task)
 
@@ -64,6 +66,7 @@ def start_gateway(task: Task) -> None:
     shown = [*_names_and_certificates(), home.probe_socket.parent]
     confinement.confine(task.arguments["uid"], home.stage, [], [path for path in shown if path.exists()])
     linux.end_with(task.arguments["supervisor"])
-    from spacebox.roles import gateway
+    with loading.for_good():
+        from spacebox.roles import gateway
 
     gateway.serve(task)
