@@ -22,6 +22,7 @@ FIT = {
     "release": "6.1.0-18-amd64",
     "capabilities": "000001ffffffffff",
     "uid": 1000,
+    "calls": {"memfd_create", "pidfd_open", "pidfd_send_signal"},
     "programs": {"sudo", "apt-get"},
     "mounts": [DISK, CGROUPS],
 }
@@ -39,9 +40,13 @@ def findings(tmp_path, tmp_path_factory, monkeypatch):
         status.write_text(f"CapEff:\t0000000000000000\nCapBnd:\t{host.capabilities}\n")
         stand_ins = {
             "platform": SimpleNamespace(
-                system=lambda: host.system, machine=lambda: host.machine, release=lambda: host.release
+                system=lambda: host.system,
+                machine=lambda: host.machine,
+                release=lambda: host.release,
+                python_version=lambda: "3.11.2",
             ),
-            "os": SimpleNamespace(geteuid=lambda: host.uid),
+            "os": SimpleNamespace(geteuid=lambda: host.uid, **dict.fromkeys(host.calls)),
+            "signal": SimpleNamespace(**dict.fromkeys(host.calls)),
             "shutil": SimpleNamespace(which=lambda name: name if name in host.programs else None),
             "Path": {"/proc/self/status": status}.__getitem__,
             "mounts": lambda: host.mounts,
@@ -81,6 +86,8 @@ def test_a_fit_host_passes_every_check(findings, host):
         ({"machine": "aarch64"}, "system", "x86_64"),
         ({"release": "5.9.16"}, "kernel", "5.10 or later"),
         ({"release": "4.4.0-19041-Microsoft"}, "kernel", "WSL2"),
+        ({"calls": set()}, "python", "without memfd_create, pidfd_open, pidfd_send_signal. Install"),
+        ({"calls": {"memfd_create", "pidfd_open"}}, "python", "without pidfd_send_signal. Install"),
         ({"capabilities": "00000000a80425fb", "uid": 0}, "root", "--privileged"),
         ({"capabilities": "0000000000200000"}, "root", "--privileged"),
         ({"programs": {"apt-get"}}, "root", "Install sudo"),

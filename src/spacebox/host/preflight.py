@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,15 @@ class Finding:
 
 def _require(check: str, holds: bool, detail: str, remedy: str) -> Finding:
     return Finding(check, "ok", detail) if holds else Finding(check, "failed", detail, remedy)
+
+
+def _python() -> Finding:
+    """One that was built against an old C library lacks these, whatever its version."""
+    calls = ((os, "memfd_create"), (os, "pidfd_open"), (signal, "pidfd_send_signal"))
+    lacking = ", ".join(name for module, name in calls if not hasattr(module, name))
+    detail = f"Python {platform.python_version()}" + (f" was built without {lacking}" if lacking else "")
+    remedy = "Install spacebox with the distribution's Python; in a checkout, remove .venv first"
+    return _require("python", not lacking, detail, remedy)
 
 
 def _privileges() -> Finding:
@@ -74,6 +84,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
     version = tuple(int(part) for part in re.findall(r"\d+", platform.release())[:2])
     remedy = "Use Linux {}.{} or later (on Windows, WSL2)".format(*_LEAST_KERNEL)
     yield _require("kernel", version >= _LEAST_KERNEL, f"Linux {platform.release()}", remedy)
+    yield _python()
     yield _privileges()
     yield _cgroups()
     yield _home(settings.home)
