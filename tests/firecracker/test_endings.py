@@ -7,7 +7,7 @@ import signal
 import pytest
 from harness.facts import NEEDS_FIRECRACKER
 from harness.microvms import vmm_of
-from harness.waiting import until
+from harness.waiting import eventually, until
 
 from spacebox.worker.runtimes.firecracker.jail import CONSOLE_BYTES
 
@@ -20,7 +20,7 @@ def watchful(shared_server):
 
 
 def failure_of(box):
-    until(lambda: box.state == "failed")
+    eventually(lambda: box.state == "failed")
     assert box.read()["failure_code"] == "runtime_failure"
     return box.read()["failure"]
 

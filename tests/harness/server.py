@@ -12,7 +12,7 @@ import httpx
 
 from harness.api import Api, Box
 from harness.facts import FACTS, PATIENCE
-from harness.waiting import until
+from harness.waiting import eventually, until
 from spacebox.host.home import Home
 from spacebox.host.mounts import mounts
 from spacebox.host.settings import Settings
@@ -157,7 +157,7 @@ class Server:
         if role == "supervisor":
             self.process.wait()
             self.start()
-        until(self.is_ready)
+        eventually(self.is_ready)
 
     def is_ready(self):
         with suppress(httpx.TransportError):
@@ -214,7 +214,9 @@ class Server:
     def await_pool(self, ready, **fields):
         """One with those fields, that many slots, and a base snapshot."""
         wanted = (fields | {"ready": ready, "wanted": ready}).items()
-        return until(lambda: [p for p in self.pools() if wanted <= p.items() and p["base_snapshot_bytes"]])[0]
+        return eventually(
+            lambda: [p for p in self.pools() if wanted <= p.items() and p["base_snapshot_bytes"]]
+        )[0]
 
     def slots(self):
         found = filter(None, map(Instance.load, self.home.instances.iterdir()))
@@ -229,7 +231,7 @@ class Server:
             )
 
         if self.settings["base_snapshots_mib"] != 0:
-            until(lambda: not self._lacks_a_base() and all_bound())
+            eventually(lambda: not self._lacks_a_base() and all_bound())
 
     def _lacks_a_base(self):
         return any(p["misses"] > 1 and not (p["base_snapshot_bytes"] or p["problem"]) for p in self.pools())
