@@ -10,8 +10,8 @@ _MOST_BYTES = 4 * limits.ENV.total_bytes
 _SPACE = r"[^\S\n]*+"
 _ENTRY = re.compile(
     rf"""{_SPACE} (?: (?:export[ \t]+)? (?P<name>[A-Za-z_]\w*+) {_SPACE} = (?:
-        {_SPACE} '(?P<single>[^']*+)' | {_SPACE} "(?P<double>(?:[^"\\]|\\.)*+)"
-        | (?!{_SPACE}["'\u2018-\u201e]) (?P<bare>(?:[^\n\#]|(?<!\s)\#)*+)
+        {_SPACE} '(?P<single>[^']*+)' | {_SPACE} "(?P<double>(?>(?:[^"\\]|\\.)*))"
+        | (?!{_SPACE}["'\u2018-\u201e]) (?P<bare>(?>(?:[^\n\#]|(?<!\s)\#)*))
     ))? {_SPACE} (?:\#[^\n]*)? (?:\n|\Z)""",
     re.VERBOSE | re.DOTALL,
 )

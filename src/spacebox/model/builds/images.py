@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from spacebox.model.errors import excerpt, invalid
 
-_LABEL = r"[a-z0-9]++(?:-++[a-z0-9]++)*+"
-_REGISTRY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*+|\[[0-9a-f:]++\])(?::[0-9]{{1,5}})?")
-_PART = r"[a-z0-9]++(?:(?:\.|__?+|-++)[a-z0-9]++)*+"
+_LABEL = r"[a-z0-9]++(?>(?:-++[a-z0-9]++)*)"
+_REGISTRY = re.compile(rf"(?:{_LABEL}(?>(?:\.{_LABEL})*)|\[[0-9a-f:]++\])(?::[0-9]{{1,5}})?")
+_PART = r"[a-z0-9]++(?>(?:(?:\.|__?+|-++)[a-z0-9]++)*)"
 _REST = re.compile(
-    rf"(?P<repository>{_PART}(?:/{_PART})*+)"
+    rf"(?P<repository>{_PART}(?>(?:/{_PART})*))"
     r"(?::(?P<tag>\w[\w.-]{0,127}))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
 )

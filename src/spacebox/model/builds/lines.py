@@ -12,7 +12,7 @@ from spacebox.model.errors import SpaceError, excerpt, invalid
 _DIRECTIVE = re.compile(r"\s*#\s*(escape|syntax|check)\s*=(.+)", re.IGNORECASE)
 _OWN_SYNTAX = re.compile(r"(?:[^/\s]+/)?docker/dockerfile(?:-upstream)?(?:[:@]\S+)?")
 _OPENER = re.compile(r"[0-9]*<<(-?)[ \t]*([^<]+)")
-_ARITHMETIC = re.compile(r"\(\((?:[^()]|\([^()]*+\))*+\)\)")
+_ARITHMETIC = re.compile(r"\(\((?>(?:[^()]|\([^()]*+\))*)\)\)")
 _WITH_DOCUMENTS = ("RUN", "COPY", "ADD")
 
 Numbered = Iterator[tuple[int, str]]
@@ -69,8 +69,8 @@ def at_line(number: int) -> Iterator[None]:
 def words(text: str, escape: str) -> Iterator[re.Match[str]]:
     """With their quotes and escapes still in them. A quote that is not closed runs to the end."""
     sign = re.escape(escape)
-    part = rf"""<<-?[ \t]*|'[^']*+'?|"(?:{sign}.|[^"])*+"?|{sign}.|[^ \t]"""
-    return re.finditer(rf"(?:{part})++", text)
+    part = rf"""<<-?[ \t]*|'[^']*+'?|"(?>(?:{sign}.|[^"])*)"?|{sign}.|[^ \t]"""
+    return re.finditer(rf"(?>(?:{part})+)", text)
 
 
 def as_list(text: str) -> list[str] | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from spacebox.model import limits
 from spacebox.model.errors import SpaceError, excerpt, invalid
 
-_SPECIAL = re.compile(r"\\(.)|\[(\^?)((?:\\.|[^\]\\])++)\]|[\[\\]")
+_SPECIAL = re.compile(r"\\(.)|\[(\^?)((?>(?:\\.|[^\]\\])+))\]|[\[\\]")
 
 
 def _for_fnmatch(found: re.Match[str]) -> str:
