@@ -56,6 +56,8 @@ load="lib/ld-linux-x86-64.so.2 --library-path lib"
 $load ./virtiofsd --socket-path files.sock --shared-dir mounted --readonly --sandbox chroot \\
     --cache always --no-announce-submounts --log-level error &
 until [ -S files.sock ]; do kill -0 $!; sleep 0.02; done
+# The emulator looks its translations up all over its heap, which is quicker on huge pages.
+export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
 exec $load ./qemu "$@"
 """
 
