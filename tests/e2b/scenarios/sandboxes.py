@@ -119,10 +119,10 @@ def commands():
     assert parent.kill() and not box.commands.kill(999999)
     until(lambda: not out(box, "pgrep sleep || true"))
 
-    reader = box.commands.run("echo one; cat; exit 7", background=True, stdin=True)
+    reader = box.commands.run("echo one; head -n 1; exit 7", background=True, stdin=True)
     reader.disconnect()
     box.commands.send_stdin(reader.pid, "two\n")
-    until(lambda: not out(box, "pkill -x cat; sleep 0.2; pgrep -x cat || true") and not box.commands.list())
+    until(lambda: not box.commands.list())
     try:
         box.commands.connect(reader.pid).wait()
         raise AssertionError
